@@ -1,0 +1,54 @@
+"""The backends by name: ours, and those that other packages register by entry point."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+    from pytest_edgeconform.backends.base import Backend
+
+ENTRY_POINT_GROUP = "pytest_edgeconform.backends"
+
+_BUILT_IN = {
+    "webgpu": "executorch:WEBGPU",
+    "xnnpack": "executorch:XNNPACK",
+    "portable": "executorch:PORTABLE",
+    "qnn": "qnn:QNN",
+    "litert-gpu": "litert:GPU",
+    "litert-cpu": "litert:CPU",
+    "onnx": "onnx:CPU",
+    "onnx-webgpu": "onnx:WEBGPU",
+}
+
+
+def _registered() -> EntryPoints:
+    # Imported late: scanning the environment takes longer than a static check.
+    from importlib.metadata import entry_points
+
+    return entry_points(group=ENTRY_POINT_GROUP)
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *sorted(_registered().names)]))
+
+
+def get(name: str) -> Backend:
+    """The backend of that name, in any letter case."""
+    key = name.strip().lower()
+    backend: Backend
+    if key in _BUILT_IN:
+        backend = pkgutil.resolve_name(f"{__name__}.{_BUILT_IN[key]}")
+        return backend
+    for entry in _registered():
+        if entry.name.lower() == key:
+            try:
+                backend = entry.load()
+            except Exception as error:
+                raise UsageError(f"backend {name} ({entry.value}) is broken: {error}") from error
+            return backend
+    raise unknown("backend", name, names())

@@ -1,0 +1,159 @@
+"""What a backend is: data, plus the names of a profile, a lowerer and a runner."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from pytest_edgeconform.checks.findings import Finding, Level
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import Unavailable, install_hint
+from pytest_edgeconform.formats.graph import Model, Origin
+from pytest_edgeconform.params import Param, resolve
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+
+    from pytest_edgeconform.formats.graph import Array
+
+#: A backend's settings with their values. ``precision`` is always among them.
+Settings: TypeAlias = Mapping[str, Any]
+
+
+class Profile(Protocol):
+    """A runtime's rules. It needs the file alone."""
+
+    #: Names the rules and their version in messages: ``runtime profile 1.5``.
+    @property
+    def title(self) -> str: ...
+
+    def findings(self, model: Model) -> list[Finding]: ...
+
+
+class Runner(Protocol):
+    """One loaded file. It stays loaded between runs."""
+
+    @property
+    def level(self) -> Level: ...
+
+    #: What runs it, in words: the runtime, its version and the adapter.
+    @property
+    def adapter(self) -> str: ...
+
+    #: What loading showed, such as nodes that the runtime placed on the CPU.
+    @property
+    def findings(self) -> Sequence[Finding]: ...
+
+    def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
+        """Run one of ``Model.methods``. Inputs and outputs are in that graph's order.
+
+        The caller has checked the inputs against the graph. Raises ``Refused`` where the run
+        fails, or meets data that the runtime is known to get wrong.
+        """
+        ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """One program to lower. Its inputs are positional tensors, and its result a flat tuple."""
+
+    program: ExportedProgram
+    #: The module that was exported, for converters that trace it themselves.
+    module: Module
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    #: For each input, its dynamic axes with their names, and each name's least and largest size.
+    dynamic_axes: tuple[Mapping[int, str], ...]
+    dynamic_ranges: Mapping[str, tuple[int, int]]
+    settings: Settings
+    #: Sets of inputs for post-training quantization.
+    calibration: Sequence[Sequence[Array]]
+    #: The file to write. Anything else written to its folder is kept as the model's data files.
+    path: Path
+
+
+class Lowerer(Protocol):
+    """Turns an exported program into a file. A module with these names is one."""
+
+    #: The distributions whose versions decide the bytes; part of the cache key.
+    TOOLCHAIN: Sequence[str]
+
+    def preload(self, settings: Settings) -> None:
+        """Do the work that all lowerings share. It must be safe to fork afterwards."""
+        ...
+
+    def lower(self, job: Job) -> Mapping[str, Origin]:
+        """Write the file, and return the origin of each node by id, as far as it is known.
+
+        Runs in a forked process with its output captured. Raises ``Refused`` where the converter
+        does not take the program.
+        """
+        ...
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A runtime that files are checked for.
+
+    ``profile``, ``lowerer`` and ``runner`` are ``module:attribute`` names, imported on first use.
+    """
+
+    name: str
+    #: ``pte``, ``tflite`` or ``onnx``; also the file's suffix.
+    format: str
+    #: The extra that installs what lowering needs, and the one that running needs.
+    lower_extra: str
+    run_extra: str
+    #: A ``Lowerer``.
+    lowerer: str
+    #: A function ``(Model, Settings, Policy) -> Runner``. It raises ``Unavailable`` where nothing
+    #: here can run the file, and ``Refused`` where the runtime will not load it.
+    runner: str
+    #: A function ``(Settings) -> Profile``.
+    profile: str | None = None
+    policy: Policy = field(default_factory=Policy)
+    #: The precisions that it computes in, the default first.
+    precisions: tuple[str, ...] = ("fp32",)
+    #: Settings that change the lowered bytes, and those that only change how a file is checked.
+    #: A lowering setting ``quantize`` other than ``none`` marks the program as quantized.
+    lower_settings: tuple[Param, ...] = ()
+    run_settings: tuple[Param, ...] = ()
+    #: Whether lowering twice gives the same bytes.
+    reproducible: bool = True
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        precision = Param("precision", self.precisions[0], "the arithmetic", self.precisions)
+        return (precision, *self.lower_settings, *self.run_settings)
+
+    def settings(self, given: Mapping[str, object] | None = None) -> dict[str, Any]:
+        return resolve(self.params, given or {}, f"setting of {self.name}")
+
+    def load_profile(self, settings: Settings) -> Profile | None:
+        if self.profile is None:
+            return None
+        profile: Profile = self._load(self.profile, "checking", self.run_extra)(settings)
+        return profile
+
+    def load_lowerer(self) -> Lowerer:
+        lowerer: Lowerer = self._load(self.lowerer, "lowering", self.lower_extra)
+        return lowerer
+
+    def open(self, model: Model, settings: Settings, policy: Policy) -> Runner:
+        runner: Runner = self._load(self.runner, "running", self.run_extra)(model, settings, policy)
+        return runner
+
+    def _load(self, name: str, action: str, extra: str) -> Any:
+        try:
+            return pkgutil.resolve_name(name)
+        except ImportError as error:
+            raise Unavailable(
+                f"{action} for {self.name} needs a package that cannot be imported ({error}); "
+                f"install it with: {install_hint(extra)}"
+            ) from error

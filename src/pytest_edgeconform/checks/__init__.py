@@ -1,0 +1,1 @@
+"""Pure functions from a graph or from arrays to findings."""

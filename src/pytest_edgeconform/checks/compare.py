@@ -1,0 +1,204 @@
+"""Obtained outputs against their reference, in a way that cannot pass by accident."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from pytest_edgeconform.checks.findings import Finding, Kind, Measurement
+from pytest_edgeconform.checks.metrics import peak, ratio
+from pytest_edgeconform.checks.tolerance import Tolerance, limits_for
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+Outputs: TypeAlias = "Mapping[str, Array]"
+
+
+@dataclass
+class Comparison:
+    findings: list[Finding] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+
+
+def describe(array: Array) -> str:
+    return f"{array.dtype}[{','.join(map(str, array.shape))}]"
+
+
+def peaks(references: Iterable[Outputs]) -> dict[str, float]:
+    """Each output's scale: its largest finite magnitude over all samples."""
+    scales: dict[str, float] = {}
+    for outputs in references:
+        for name, array in outputs.items():
+            if array.dtype.kind in "fiub":
+                top = peak(array)
+                top = top if math.isfinite(top) else peak(array[np.isfinite(array)])
+                scales[name] = max(scales.get(name, 0.0), top)
+    return scales
+
+
+def dead_references(references: Sequence[Outputs]) -> list[Finding]:
+    """Refuse a reference that is one value everywhere, on every sample: it proves nothing.
+
+    One number from one sample has nothing to vary over, so it is refused only if it is 0.
+    """
+    findings = []
+    for name in references[0] if references else ():
+        arrays = [outputs[name] for outputs in references if name in outputs and outputs[name].size]
+        if not arrays:
+            continue
+        first = arrays[0].flat[0]
+        lone = sum(array.size for array in arrays) == 1 and first != 0
+        if not lone and all((array == first).all() for array in arrays):
+            message = f"the reference for {name} is {first} everywhere, so a match proves nothing"
+            remedy = "use inputs and weights that make this output vary"
+            findings.append(Finding(Kind.UNVERIFIED, "compare.dead-reference", message, remedy))
+    return findings
+
+
+def compare(
+    obtained: Outputs,
+    expected: Outputs,
+    *,
+    precision: str = "fp32",
+    tolerances: Sequence[Tolerance] = (),
+    scales: Mapping[str, float] | None = None,
+    nonfinite: Collection[str] = (),
+    against: str = "the reference",
+) -> Comparison:
+    """Compare names, shapes and dtypes, and then values.
+
+    ``nonfinite`` names the outputs that may hold NaN or Inf, which must then be in the same
+    places. Integers and booleans must be equal, unless a tolerance names the output or the
+    program is quantized.
+    """
+    result = Comparison()
+    if list(obtained) != list(expected):
+        message = f"the outputs are {list(obtained)}, but {against} has {list(expected)}"
+        result.findings.append(Finding(Kind.CONTRACT, "compare.outputs", message))
+        return result
+    for name, reference in expected.items():
+        ours = obtained[name]
+        if fault := _form_fault(name, ours, reference, name in nonfinite, against):
+            result.findings.append(fault)
+            continue
+        if name in nonfinite and reference.dtype.kind == "f":
+            finite = np.isfinite(reference)
+            ours, reference = np.where(finite, ours, 0), np.where(finite, reference, 0)
+        named = any(t.outputs and t.covers(name, precision) for t in tolerances)
+        if reference.dtype.kind in "OSUc":
+            if not np.array_equal(ours, reference):
+                message = f"{name} differs from {against}"
+                result.findings.append(Finding(Kind.MISMATCH, "compare.values", message))
+            continue
+        if reference.dtype.kind in "iub" and not named and precision != "quantized":
+            limits = [Tolerance("max_abs", 0)]
+        else:
+            limits = limits_for(tolerances, name, precision)
+        scale = (scales or {}).get(name) or peak(reference)
+        for tolerance in limits:
+            measurement = _measure(name, ours, reference, tolerance, scale, against)
+            result.measurements.append(measurement)
+            if not measurement.passed:
+                result.findings.append(
+                    _mismatch(measurement, obtained, expected, ours, reference, tolerance, scale)
+                )
+    return result
+
+
+def _form_fault(
+    name: str, ours: Array, reference: Array, may_be_nonfinite: bool, against: str
+) -> Finding | None:
+    if (ours.shape, ours.dtype) != (reference.shape, reference.dtype):
+        message = f"{name} is {describe(ours)}, but {against} is {describe(reference)}"
+        return Finding(Kind.CONTRACT, "compare.form", message)
+    if reference.dtype.kind != "f":
+        return None
+    bad_ours, bad_reference = ~np.isfinite(ours), ~np.isfinite(reference)
+    if may_be_nonfinite:
+        either = bad_ours | bad_reference
+        if np.array_equal(ours[either], reference[either], equal_nan=True):
+            return None
+        message = f"{name} has NaN or Inf in other places than {against}"
+        return Finding(Kind.MISMATCH, "compare.nonfinite", message)
+    if not (bad_ours.any() or bad_reference.any()):
+        return None
+    message = (
+        f"{name} has NaN or Inf in {int(bad_ours.sum())} of {ours.size} entries, "
+        f"and {against} in {int(bad_reference.sum())}"
+    )
+    remedy = "if they are meant, list the output under nonfinite" if bad_reference.any() else ""
+    return Finding(Kind.MISMATCH, "compare.nonfinite", message, remedy)
+
+
+def _measure(
+    name: str, ours: Array, reference: Array, tolerance: Tolerance, scale: float, against: str
+) -> Measurement:
+    metric, limit = tolerance.measure, tolerance.limit
+    if metric.name == "error":
+        value = ratio(peak(_difference(ours, reference)), tolerance.scale or scale)
+    elif metric.name == "max_abs":
+        value = peak(_difference(ours, reference))
+    else:
+        value = metric(ours, reference)
+    passed = limit is None or (value >= limit if metric.higher_is_better else value <= limit)
+    finite = value if math.isfinite(value) else None
+    return Measurement(name, metric.name, finite, limit, metric.higher_is_better, passed, against)
+
+
+def _difference(ours: Array, reference: Array) -> Array:
+    """Without float64 where float32 does, and without rounding large integers together."""
+    with np.errstate(over="ignore"):
+        wide = np.float32 if reference.dtype == np.float32 else np.float64
+        difference: Array = np.asarray(np.subtract(ours, reference, dtype=wide))
+    if reference.dtype.kind in "iu":
+        return np.maximum(np.abs(difference), ours != reference)  # type: ignore[no-any-return]
+    return difference
+
+
+def _mismatch(
+    measurement: Measurement,
+    obtained: Outputs,
+    expected: Outputs,
+    ours: Array,
+    reference: Array,
+    tolerance: Tolerance,
+    scale: float,
+) -> Finding:
+    name, value = measurement.output, measurement.value
+    side = "at least" if measurement.higher_is_better else "at most"
+    shown = "undefined" if value is None else f"{value:.3g}"
+    lines = [
+        f"{name}: {measurement.metric} against {measurement.against} is {shown}, "
+        f"expected {side} {measurement.limit:g}"
+    ]
+    if value is not None:
+        lines[0] += f"; a limit of {_round_out(value, measurement.higher_is_better):g} would pass"
+    difference = np.abs(_difference(ours, reference))
+    if measurement.metric in ("error", "max_abs"):
+        unit = (tolerance.scale or scale) if measurement.metric == "error" else 1
+        count = int((difference > (measurement.limit or 0) * unit).sum())
+        lines.append(f"{count} of {ours.size} entries ({count / ours.size:.1%}) are past the limit")
+    for flat in np.argsort(difference, axis=None)[:-4:-1]:
+        index = tuple(map(int, np.unravel_index(flat, ours.shape)))
+        if difference[index]:
+            got, want = float(ours[index]), float(reference[index])
+            lines.append(f"  {list(index)}: {got:.7g}, expected {want:.7g}")
+    remedy = ""
+    for other, array in expected.items():
+        same_form = other != name and (array.shape, array.dtype) == (ours.shape, ours.dtype)
+        if same_form and peak(_difference(obtained[name], array)) < 0.01 * peak(difference):
+            remedy = f"{name} holds the values of {other}: put the outputs in the declared order"
+    return Finding(Kind.MISMATCH, "compare.values", "\n".join(lines), remedy)
+
+
+def _round_out(value: float, down: bool) -> float:
+    """Round to the side on which ``value`` passes, keeping enough digits to be of use."""
+    if value == 0:
+        return 0.0
+    step = 10.0 ** (math.floor(math.log10(abs(value))) - (3 if down else 1))
+    return float((math.floor if down else math.ceil)(value / step) * step)

@@ -1,0 +1,1 @@
+"""Model files, read into one graph model without their runtimes."""

@@ -1,0 +1,1 @@
+"""Gate files: checks of models that are already exported."""

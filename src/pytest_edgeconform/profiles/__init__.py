@@ -1,0 +1,1 @@
+"""What each runtime refuses or computes wrongly, as versioned rules."""

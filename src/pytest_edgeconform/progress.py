@@ -1,0 +1,49 @@
+"""Says what is running and for how long, where a step takes more than a moment."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+#: Seconds before a step is first mentioned, and between later mentions.
+FIRST, EVERY = 3.0, 20.0
+
+_listeners: list[Callable[[str], None]] = []
+
+
+@contextmanager
+def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Send progress lines to ``listener``, which is called from another thread."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+@contextmanager
+def step(title: str) -> Iterator[None]:
+    """Mention ``title`` while the block runs. Whole lines suit a terminal and a CI log alike."""
+    start, done = time.monotonic(), threading.Event()
+
+    def say(state: str) -> None:
+        for listener in _listeners[-1:]:
+            listener(f"{title}: {state} {time.monotonic() - start:.0f} s")
+
+    def tick() -> None:
+        if done.wait(FIRST):
+            return
+        say("running for")
+        while not done.wait(EVERY):
+            say("running for")
+        say("ended after")
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()

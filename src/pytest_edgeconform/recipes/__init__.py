@@ -1,0 +1,1 @@
+"""From pinned weights to checked, released files."""

@@ -1,0 +1,1 @@
+"""Rewrites that work on any model."""
