@@ -1,0 +1,199 @@
+"""One file on one backend, with the checks that the suite, the gate and the command share."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform.backends.base import Backend, Runner, Settings
+from pytest_edgeconform.checks.contract import Spec, fits, io_findings, method_findings
+from pytest_edgeconform.checks.coverage import coverage_findings
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import EdgeError, UsageError, unknown
+from pytest_edgeconform.formats.graph import Graph, Model
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.checks.compare import Outputs
+    from pytest_edgeconform.checks.tolerance import Tolerance
+    from pytest_edgeconform.formats.graph import Array
+
+
+class Artifact:
+    """A model file, loaded into its runtime on first use and kept there until ``close``."""
+
+    def __init__(
+        self,
+        model: Model,
+        backend: Backend,
+        settings: Settings,
+        policy: Policy,
+        *,
+        subject: str | None = None,
+    ) -> None:
+        if model.format != backend.format:
+            raise UsageError(
+                f"{model.path} is a .{model.format} file, "
+                f"but {backend.name} runs .{backend.format} files"
+            )
+        self.model, self.backend, self.settings, self.policy = model, backend, settings, policy
+        self.subject = subject or model.path.name
+        self._runner: Runner | EdgeError | None = None
+
+    @cached_property
+    def sha256(self) -> str:
+        with self.model.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def runner(self) -> Runner:
+        """Raises ``Unavailable`` or ``Refused``; a load that failed is not tried again."""
+        if self._runner is None:
+            try:
+                self._runner = self.backend.open(self.model, self.settings, self.policy)
+            except EdgeError as error:
+                self._runner = error
+        if isinstance(self._runner, EdgeError):
+            raise self._runner
+        return self._runner
+
+    def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner is not None and not isinstance(runner, EdgeError):
+            runner.close()
+
+    def graph(self, method: str | None = None) -> Graph:
+        """The named method, or else the only one, or else ``forward``."""
+        methods = self.model.methods
+        if method is None and len(methods) == 1:
+            return next(iter(methods.values()))
+        if method is None and "forward" not in methods:
+            raise UsageError(f"{self.subject} has the methods {list(methods)}; name one")
+        if (name := method or "forward") not in methods:
+            raise unknown("method", name, methods)
+        return methods[name]
+
+    def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
+        """Run the file on inputs in call order, which must be just what it takes."""
+        graph = self.graph(method)
+        if len(inputs) != len(graph.inputs):
+            raise UsageError(f"{self.subject} takes {len(graph.inputs)} inputs, got {len(inputs)}")
+        for tensor, array in zip(graph.inputs, inputs, strict=True):
+            if str(array.dtype) != tensor.dtype or not fits(array.shape, tensor.shape):
+                given = Spec(str(array.dtype), array.shape)
+                raise UsageError(f"input {tensor.name} of {self.subject} is {tensor}, got {given}")
+        return self.runner.run(inputs, graph.name)
+
+    def check_contract(
+        self,
+        inputs: Sequence[Spec] | None,
+        outputs: Sequence[Spec] | None,
+        *,
+        method: str | None = None,
+        methods: Sequence[str] | None = None,
+    ) -> Result:
+        findings = method_findings(self.model, methods) if methods is not None else []
+        return self._static("contract", findings + io_findings(self.graph(method), inputs, outputs))
+
+    def check_coverage(self) -> Result:
+        return self._static("coverage", coverage_findings(self.model, self.policy))
+
+    def check_rules(self) -> Result:
+        """The file against the runtime's profile."""
+        profile = self.backend.load_profile(self.settings)
+        result = self._static("rules", profile.findings(self.model) if profile else [])
+        result.adapter = profile.title if profile else ""
+        return result
+
+    def check_load(self) -> Result:
+        result = self._dynamic("load")
+        if result.passed:
+            result.findings += self.runner.findings
+        return result
+
+    def check_outputs(
+        self,
+        check: str,
+        inputs: Sequence[Array],
+        expected: Outputs,
+        *,
+        against: str,
+        method: str | None = None,
+        precision: str | None = None,
+        tolerances: Sequence[Tolerance] = (),
+        scales: Mapping[str, float] | None = None,
+        nonfinite: Collection[str] = (),
+    ) -> tuple[Result, Outputs]:
+        """Run the file and compare with ``expected``, which is in the file's order of outputs."""
+        from pytest_edgeconform.checks.compare import compare
+
+        result = self._dynamic(check)
+        if not result.passed:
+            return result, {}
+        try:
+            obtained = named(self.run(inputs, method), expected)
+        except Refused as refusal:
+            result.findings += refusal.findings
+            return result, {}
+        comparison = compare(
+            obtained,
+            expected,
+            precision=precision or self.settings["precision"],
+            tolerances=tolerances,
+            scales=scales,
+            nonfinite=nonfinite,
+            against=against,
+        )
+        result.findings += comparison.findings
+        result.measurements += comparison.measurements
+        return result, obtained
+
+    def check_repeat(
+        self, first: Sequence[Array], second: Sequence[Array], method: str | None = None
+    ) -> Result:
+        """Inputs A, B, A on one loaded program: both runs of A must give the same bits."""
+        result = self._dynamic("repeat")
+        if not result.passed:
+            return result
+        try:
+            before = [array.copy() for array in self.run(first, method)]
+            self.run(second, method)
+            after = self.run(first, method)
+        except Refused as refusal:
+            result.findings += refusal.findings
+            return result
+        result.findings += repeat_findings(before, after)
+        return result
+
+    def _static(self, check: str, findings: list[Finding]) -> Result:
+        return Result(check, self.subject, self.backend.name, Level.STATIC, findings)
+
+    def _dynamic(self, check: str) -> Result:
+        """An empty result at the runner's level, or one that holds the runtime's refusal."""
+        result = Result(check, self.subject, self.backend.name)
+        try:
+            result.level, result.adapter = self.runner.level, self.runner.adapter
+        except Refused as refusal:
+            result.findings += refusal.findings
+        return result
+
+
+def named(arrays: Sequence[Array], names: Iterable[str]) -> Outputs:
+    """Arrays under the names in order; any past the last name get their position."""
+    labels = list(names)
+    return {labels[i] if i < len(labels) else str(i): array for i, array in enumerate(arrays)}
+
+
+def repeat_findings(before: Sequence[Array], after: Sequence[Array]) -> list[Finding]:
+    return [
+        Finding(
+            Kind.WRONG,
+            "repeat.changed",
+            f"output {position} changed between two runs on the same input, with another between",
+            "look for a buffer that the model updates, or memory that the runtime reuses",
+        )
+        for position, (one, other) in enumerate(zip(before, after, strict=True))
+        if one.shape != other.shape or one.tobytes() != other.tobytes()
+    ]
