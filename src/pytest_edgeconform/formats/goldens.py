@@ -1,0 +1,275 @@
+"""Goldens: stored inputs of a model, with the outputs that they must give."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from pytest_edgeconform.errors import FormatError
+from pytest_edgeconform.formats.files import first_bytes
+from pytest_edgeconform.formats.graph import Graph, Tensor
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+Arrays: TypeAlias = "Mapping[str, Array]"
+
+INDEX = "index.json"
+FORMAT_VERSION = 1
+MAX_TENSORS = 4096
+MAX_BYTES = 4 << 30
+
+_SIDES = ("input", "output")
+
+
+@dataclass(frozen=True)
+class Golden:
+    """One sample. Its tensors are keyed by name or by position (``"0"``), as stored."""
+
+    path: Path
+    inputs: Arrays
+    outputs: Arrays
+    #: For a side that is stored in call order and has names too, those names.
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def inputs_for(self, names: Sequence[str]) -> list[Array]:
+        """One array for each of a model's inputs, in the order of ``names``."""
+        return self._ordered("input", self.inputs, names)
+
+    def outputs_for(self, names: Sequence[str]) -> dict[str, Array]:
+        """One array for each of a model's outputs. A golden with only some is refused."""
+        return dict(zip(names, self._ordered("output", self.outputs, names), strict=True))
+
+    def bind(self, graph: Graph) -> tuple[list[Array], dict[str, Array]]:
+        """The inputs and outputs of ``graph``, each checked for its dtype and shape."""
+        inputs = self.inputs_for(io_names(graph.inputs))
+        outputs = self.outputs_for(io_names(graph.outputs))
+        for side, tensors, arrays in (
+            ("input", graph.inputs, inputs),
+            ("output", graph.outputs, outputs.values()),
+        ):
+            for name, tensor, array in zip(io_names(tensors), tensors, arrays, strict=True):
+                if not fits(array, tensor):
+                    limit = f", at most {list(tensor.bounds)}" if tensor.bounds else ""
+                    stored = Tensor(name, array.dtype.name, array.shape)
+                    raise self._misfit(
+                        f"its {side} {name} is {stored}, but the model's is {tensor}{limit}"
+                    )
+        return inputs, outputs
+
+    def _ordered(self, side: str, stored: Arrays, names: Sequence[str]) -> list[Array]:
+        by_name = {name: place for place, name in enumerate(names)}
+        by_position = {str(place): place for place in range(len(names))}
+        if side in self.labels:
+            if sorted(self.labels[side]) == sorted(names):
+                stored = dict(zip(self.labels[side], stored.values(), strict=True))
+                places = by_name
+            else:
+                places = by_position
+        elif stored.keys() == by_position.keys() != by_name.keys():
+            places = by_position
+        else:
+            places = by_position | by_name
+        wanted = ", ".join(f"{place}: {name}" for name, place in by_name.items()) or "none"
+        found: dict[int, Array] = {}
+        for key, array in stored.items():
+            if key not in places:
+                raise self._misfit(f"it has {side}_{key}, but the model's {side}s are {wanted}")
+            if places[key] in found:
+                raise self._misfit(f"it has {side} {names[places[key]]} by name and by position")
+            found[places[key]] = array
+        for place, name in enumerate(names):
+            if place not in found:
+                raise self._misfit(
+                    f"it has {len(found)} of the model's {len(names)} {side}s, and lacks "
+                    f"{side}_{place} (or {side}_{name})"
+                )
+        return [found[place] for place in range(len(names))]
+
+    def _misfit(self, cause: str) -> FormatError:
+        return FormatError(f"the golden {self.path} does not fit: {cause}")
+
+
+def io_names(tensors: Sequence[Tensor]) -> list[str]:
+    """A distinct name for each input or output: its own, or all positions where they clash."""
+    names = [tensor.name for tensor in tensors]
+    distinct = all(names) and len(set(names)) == len(names)
+    return names if distinct else [str(place) for place in range(len(names))]
+
+
+def fits(array: Array, tensor: Tensor) -> bool:
+    """Whether an array has a tensor's dtype, and a shape that the tensor allows."""
+    if tensor.dtype != ("string" if array.dtype.kind in "OSU" else array.dtype.name):
+        return False
+    if tensor.shape is None:
+        return True
+    return array.ndim == len(tensor.shape) and all(
+        size == dim if isinstance(dim, int) else not tensor.bounds or size <= tensor.bounds[axis]
+        for axis, (size, dim) in enumerate(zip(array.shape, tensor.shape, strict=True))
+    )
+
+
+def read(path: str | os.PathLike[str]) -> Golden:
+    """Read an ``.npz``, an ONNX ``test_data_set_N`` folder, or raw tensors with their index."""
+    path = Path(path)
+    if (path / INDEX).exists():
+        golden = _read_raw(path / INDEX)
+    elif path.is_dir():
+        golden = _read_test_data(path)
+    elif path.suffix.lower() == ".json":
+        golden = _read_raw(path)
+    else:
+        golden = _read_npz(path)
+    if not golden.outputs:
+        raise FormatError(f"the golden {path} has no outputs, so there is nothing to compare with")
+    return golden
+
+
+def _check_limits(path: Path, sizes: Sequence[int]) -> None:
+    if len(sizes) > MAX_TENSORS or sum(sizes) > MAX_BYTES:
+        raise FormatError(
+            f"the golden {path} holds {sum(sizes)} bytes in {len(sizes)} tensors; "
+            f"the limits are {MAX_BYTES} bytes and {MAX_TENSORS} tensors"
+        )
+
+
+def _laid_out(array: Array, byte_order: str = "=") -> Array:
+    return np.asarray(array, array.dtype.newbyteorder(byte_order), order="C")  # type: ignore[call-overload,no-any-return]
+
+
+def _read_npz(path: Path) -> Golden:
+    if not first_bytes(path, "a golden").startswith(b"PK"):
+        raise FormatError(
+            f"{path} is not a golden: expected an .npz, a test_data_set_N folder or an {INDEX}"
+        )
+    sides: dict[str, dict[str, Array]] = {side: {} for side in _SIDES}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_limits(path, [member.file_size for member in archive.infolist()])
+            for member in archive.namelist():
+                entry = member.removesuffix(".npy")
+                side, _, key = entry.partition("_")
+                if side.lower() not in sides or not key:
+                    raise FormatError(
+                        f"the golden {path} has an entry {entry!r}; each must be named "
+                        "input_<name or position> or output_<name or position>"
+                    )
+                if key in sides[side.lower()]:
+                    raise FormatError(f"the golden {path} has {entry} twice")
+                with archive.open(member) as file:
+                    array = np.lib.format.read_array(file, allow_pickle=False)
+                sides[side.lower()][key] = _laid_out(array)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError) as error:
+        raise FormatError(f"the golden {path} is truncated or corrupt: {error}") from None
+    except ValueError as error:
+        if "allow_pickle" in str(error):
+            raise FormatError(
+                f"the golden {path} holds pickled objects, which are never loaded; "
+                "save plain numeric arrays"
+            ) from None
+        raise FormatError(f"the golden {path} is truncated or corrupt: {error}") from None
+    return Golden(path, sides["input"], sides["output"])
+
+
+def _read_test_data(folder: Path) -> Golden:
+    files = {
+        (match[1], int(match[2])): file
+        for file in folder.glob("*.pb")
+        if (match := re.fullmatch(r"(input|output)_(\d+)", file.stem))
+    }
+    if not files:
+        inner = min(folder.glob("test_data_set_*"), default=None)
+        raise FormatError(
+            f"{folder} is a folder with neither output_0.pb nor {INDEX}, so not a golden"
+            + (f"; did you mean {inner}?" if inner else "")
+        )
+    for file in files.values():
+        first_bytes(file, "an ONNX tensor")
+    _check_limits(folder, [file.stat().st_size for file in files.values()])
+    sides: dict[str, dict[str, Array]] = {side: {} for side in _SIDES}
+    labels: dict[str, list[str]] = {side: [] for side in _SIDES}
+    for (side, place), file in sorted(files.items()):
+        name, sides[side][str(place)] = _read_tensor_proto(file)
+        labels[side].append(name)
+    return Golden(folder, sides["input"], sides["output"], labels)
+
+
+def _read_tensor_proto(file: Path) -> tuple[str, Array]:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.TensorProto.FromString(file.read_bytes())
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise FormatError(f"{file} keeps its values in another file, which a golden may not")
+        return tensor.name, onnx.numpy_helper.to_array(tensor)
+    except (DecodeError, ValueError, TypeError, KeyError) as error:
+        raise FormatError(f"{file} is corrupt, or not an ONNX tensor: {error}") from None
+
+
+def _read_raw(path: Path) -> Golden:
+    from pytest_edgeconform.formats import raw_index
+
+    index = raw_index.read(path, FORMAT_VERSION)
+    entries = dict(zip(_SIDES, (index.inputs, index.outputs), strict=True))
+    sizes = {
+        entry: math.prod(entry.shape) * np.dtype(entry.dtype).itemsize
+        for entry in (*index.inputs, *index.outputs)
+    }
+    _check_limits(path, [sizes[entry] for entry in (*index.inputs, *index.outputs)])
+    sides: dict[str, dict[str, Array]] = {side: {} for side in _SIDES}
+    for side in _SIDES:
+        for place, entry in enumerate(entries[side]):
+            file = path.parent / entry.file
+            if sizes[entry]:
+                first_bytes(file, "a raw tensor")
+                if file.stat().st_size != sizes[entry]:
+                    raise FormatError(
+                        f"{file} has {file.stat().st_size} bytes, but {path.name} makes it "
+                        f"{entry.dtype}{list(entry.shape)}, which takes {sizes[entry]}"
+                    )
+            dtype = np.dtype(entry.dtype).newbyteorder("<")
+            values = np.fromfile(file, dtype) if sizes[entry] else np.empty(0, dtype)
+            sides[side][str(place)] = _laid_out(values.reshape(entry.shape))
+    labels = {side: [entry.name for entry in entries[side]] for side in _SIDES}
+    return Golden(path, sides["input"], sides["output"], labels)
+
+
+def _entries(inputs: Arrays, outputs: Arrays) -> Iterable[tuple[str, str, Array]]:
+    for side, arrays in zip(_SIDES, (inputs, outputs), strict=True):
+        for name, array in arrays.items():
+            yield side, name, _laid_out(np.asarray(array), "<")
+
+
+def write_npz(path: Path, inputs: Arrays, outputs: Arrays) -> None:
+    """Write an ``.npz`` golden. The same data gives the same bytes, on any machine and day."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for side, name, array in _entries(inputs, outputs):
+            member = zipfile.ZipInfo(f"{side}_{name}.npy")
+            member.create_system = 3
+            with archive.open(member, "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
+
+
+def write_raw(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
+    """Write little-endian, row-major tensors and their index, for readers with no numpy."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sides: dict[str, list[object]] = {f"{side}s": [] for side in _SIDES}
+    for side, name, array in _entries(inputs, outputs):
+        file = f"{side}_{len(sides[f'{side}s'])}.bin"
+        array.tofile(folder / file)
+        entry = {"name": name, "file": file, "dtype": array.dtype.name, "shape": array.shape}
+        sides[f"{side}s"].append(entry)
+    index = json.dumps({"format_version": FORMAT_VERSION, **sides}, indent=2)
+    (folder / INDEX).write_text(index + "\n", encoding="utf-8", newline="\n")
