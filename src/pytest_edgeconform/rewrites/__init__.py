@@ -1,1 +1,35 @@
-"""Rewrites that work on any model."""
+"""Rewrites that work on any model, and the means to write more."""
+
+from pytest_edgeconform.rewrites.base import Rewrite, RewriteError, rewrite
+from pytest_edgeconform.rewrites.calls import Scope, replace_calls
+from pytest_edgeconform.rewrites.frozen import freeze
+from pytest_edgeconform.rewrites.layout import contiguous_outputs
+from pytest_edgeconform.rewrites.norms import (
+    add_zero_bias,
+    flatten_layer_norm,
+    fp16_safe_norm,
+    pad_layer_norm,
+)
+from pytest_edgeconform.rewrites.projections import fold_layer_scale, split_qkv
+from pytest_edgeconform.rewrites.record import require_fired, wrap_method
+from pytest_edgeconform.rewrites.spatial import resize_by_matmul, zero_stuff_conv_transpose
+
+__all__ = [
+    "Rewrite",
+    "RewriteError",
+    "Scope",
+    "add_zero_bias",
+    "contiguous_outputs",
+    "flatten_layer_norm",
+    "fold_layer_scale",
+    "fp16_safe_norm",
+    "freeze",
+    "pad_layer_norm",
+    "replace_calls",
+    "require_fired",
+    "resize_by_matmul",
+    "rewrite",
+    "split_qkv",
+    "wrap_method",
+    "zero_stuff_conv_transpose",
+]
