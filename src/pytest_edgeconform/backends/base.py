@@ -81,7 +81,8 @@ class Job:
 class Lowerer(Protocol):
     """Turns an exported program into a file. A module with these names is one."""
 
-    #: The distributions whose versions decide the bytes; part of the cache key.
+    #: The distributions whose versions decide the bytes; part of the cache key. If anything else
+    #: decides them, such as an SDK, describe it in a function ``fingerprint(settings) -> str``.
     TOOLCHAIN: Sequence[str]
 
     def preload(self, settings: Settings) -> None:
@@ -121,7 +122,8 @@ class Backend:
     #: The precisions that it computes in, the default first.
     precisions: tuple[str, ...] = ("fp32",)
     #: Settings that change the lowered bytes, and those that only change how a file is checked.
-    #: A lowering setting ``quantize`` other than ``none`` marks the program as quantized.
+    #: A lowering setting ``quantize`` other than ``none`` marks the program as quantized, and a
+    #: true ``simulate`` marks it as a simulation, which is labelled and never released.
     lower_settings: tuple[Param, ...] = ()
     run_settings: tuple[Param, ...] = ()
     #: Whether lowering twice gives the same bytes.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.graph import Node
@@ -139,6 +140,8 @@ class Result:
     pictures: list[Picture] = field(default_factory=list)
     #: The sha256 of the file that was checked, where the check had need of it.
     sha256: str = ""
+    #: Facts for reports, in types that JSON can hold.
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:

@@ -9,12 +9,13 @@ from pytest_edgeconform.checks.metrics import Metric, metric_named
 from pytest_edgeconform.errors import UsageError, unknown
 
 #: The default limit on ``error``, by the arithmetic that produced the numbers. ``exact`` is
-#: PyTorch against PyTorch. ``quantized`` has none: such a program declares its own floor.
+#: PyTorch against PyTorch. ``quantized`` and ``lossy`` have none: they declare their own floor.
 DEFAULT_ERROR: dict[str, float | None] = {
     "exact": 2e-5,
     "fp32": 1e-4,
     "fp16": 2e-2,
     "quantized": None,
+    "lossy": None,
 }
 
 
@@ -67,7 +68,7 @@ def limits_for(declared: Iterable[Tolerance], output: str, precision: str) -> li
         limits.insert(0, Tolerance("error", default))
     if all(tolerance.limit is None for tolerance in limits):
         raise UsageError(
-            f"{output} is quantized and has no floor; declare one, such as "
-            "Tolerance('sqnr', 20, precision='quantized')"
+            f"{output} is {precision} and has no floor; declare one, such as "
+            f"Tolerance('sqnr', 20, precision={precision!r})"
         )
     return limits

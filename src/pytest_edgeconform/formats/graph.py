@@ -78,11 +78,22 @@ class Origin:
     source: str = ""
     #: Why the partitioner left the node on the CPU, in its own words.
     reason: str = ""
+    #: For a call of an opaque delegate: the ops that were handed to it.
+    hidden: tuple[HiddenOp, ...] = ()
 
     def __str__(self) -> str:
         if self.module and self.source:
             return f"{self.module} ({self.source})"
         return self.module or self.source
+
+
+@dataclass(frozen=True, slots=True)
+class HiddenOp:
+    """An op inside an opaque payload, as the lowerer saw it go in."""
+
+    op: str
+    rank: int
+    origin: Origin
 
 
 @dataclass(eq=False, slots=True)

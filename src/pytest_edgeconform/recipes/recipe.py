@@ -95,6 +95,7 @@ class KnownFailure:
     reason: str
     program: str | None = None
     precision: str | None = None
+    samples: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ class Recipe:
     #: ``(snapshot folder) -> nn.Module``, untouched. With no ``pin`` it takes no folder.
     load: Callable[..., Module]
     programs: Dynamic[Sequence[Program]]
-    #: The first is the one that runs when none is asked for.
+    #: Those that run when none is asked for. Any other can be asked for, and has no baseline.
     backends: Sequence[str | Target]
     #: Samples by name. They are listed at collection, so leave slow work to ``Program.feed``.
     samples: Dynamic[Mapping[str, Any]] = field(default_factory=dict)
@@ -124,7 +125,8 @@ class Recipe:
     #: For the manifest: preprocessing, postprocessing, differences from upstream.
     notes: Dynamic[Mapping[str, Any]] = field(default_factory=dict)
     #: The variants that have a recorded manifest and goldens, each as the parameters that differ
-    #: from the defaults, with ``"standin": True`` for stand-in weights.
+    #: from the defaults, with ``"standin": True`` for stand-in weights, and ``"backend": NAME`` if
+    #: it is recorded for that backend alone.
     recorded: Sequence[Mapping[str, object]] = ({},)
     known_failures: Sequence[KnownFailure] = ()
 
