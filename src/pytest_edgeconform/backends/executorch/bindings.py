@@ -1,0 +1,123 @@
+"""Runs a ``.pte`` on the ExecuTorch runtime of the Python bindings, in a worker process."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
+from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
+from pytest_edgeconform.profiles.executorch import data_findings, foreign_delegate, missing_kernel
+from pytest_edgeconform.worker import Worker, WorkerError
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.backends.base import Settings
+    from pytest_edgeconform.checks.policy import Policy
+    from pytest_edgeconform.formats.graph import Array, Model
+
+_HOST = "pytest_edgeconform.backends.executorch.bindings_host:Host"
+_LOG_LINE = re.compile(r"^(?:[EF] [\d:.]+ executorch:|\[)\w+\.(?:cpp|h):\d+\] (.+)$", re.MULTILINE)
+
+
+class BindingsRunner:
+    """``preload`` names shared libraries, and ``modules`` Python modules, to load beforehand."""
+
+    level = Level.RUNTIME
+    findings: Sequence[Finding] = ()
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        adapter: str = "CPU",
+        env: Mapping[str, str] | None = None,
+        preload: Sequence[str] = (),
+        modules: Sequence[str] = (),
+        timeout: float = 600,
+    ) -> None:
+        if missing := list(data_findings(model)):
+            raise Refused(missing)
+        if len(model.data_files) > 1:
+            raise Unavailable("ExecuTorch's bindings take one data file, and this model has more")
+        self._model = model
+        self._worker = _start(env, preload, modules, timeout)
+        try:
+            self.adapter = f"ExecuTorch {self._worker.call('version')}, {adapter}"
+            self._load()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def log(self) -> str:
+        """What the runtime has printed so far."""
+        return self._worker.log
+
+    def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
+        graph = self._model.methods[method]
+        forms = []
+        for tensor, array in zip(graph.inputs, inputs, strict=True):
+            if tensor.bounds and any(map(int.__gt__, array.shape, tensor.bounds)):
+                limit = list(tensor.bounds)
+                raise UsageError(f"an input of shape {list(array.shape)} is past its bound {limit}")
+            forms.append("scalar" if tensor.details.get("scalar") else tensor.dim_order)
+        with self._refusing("executorch.run", f"running {method} fails", method):
+            outputs: list[Array] = self._worker.call("run", method, list(inputs), forms)
+        return outputs
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _load(self) -> None:
+        nodes = list(self._model.nodes(delegated=False))
+        needed = self._model.details["operators"]
+        absent, backends = self._worker.call("absent", needed), self._worker.call("backends")
+        faults = [missing_kernel(node) for node in nodes if node.attributes.get("kernel") in absent]
+        faults += [
+            foreign_delegate(n) for n in nodes if n.delegate and n.delegate.id not in backends
+        ]
+        if faults:
+            raise Refused(faults)
+        data = [str(file) for file in self._model.data_files]
+        with self._refusing("executorch.load", "it does not load"):
+            self._worker.call("load", str(self._model.path), data, list(self._model.methods))
+
+    @contextmanager
+    def _refusing(self, rule: str, what: str, method: str = "") -> Iterator[None]:
+        """The bindings raise an error code. The reason is in the runtime's log."""
+        start = len(self.log)
+        try:
+            yield
+        except WorkerError as error:
+            if error.type_name != "RuntimeError":
+                raise
+            reasons = list(dict.fromkeys(_LOG_LINE.findall(self.log[start:])))[:6]
+            finding = Finding(Kind.REFUSED, rule, "\n".join([f"{what}: {error}", *reasons]))
+            place = re.search(r"instruction (?:0:)?(\d+)", "\n".join(reasons))
+            at = [n for n in self._model.nodes() if place and n.id == f"{method}/{place[1]}"]
+            raise Refused([finding.at(at[0]) if at else finding]) from None
+
+
+def open_runner(model: Model, settings: Settings, policy: Policy) -> BindingsRunner:
+    return BindingsRunner(model)
+
+
+def registered_backends(env: Mapping[str, str] | None = None) -> list[str]:
+    """The ids of the delegates that the installed bindings have."""
+    with _start(env, (), (), 120) as worker:
+        names: list[str] = worker.call("backends")
+    return names
+
+
+def _start(
+    env: Mapping[str, str] | None, preload: Sequence[str], modules: Sequence[str], timeout: float
+) -> Worker:
+    if not all(map(importlib.util.find_spec, ("torch", "executorch"))):
+        hint = install_hint("executorch")
+        raise Unavailable(f"running a .pte needs ExecuTorch's bindings; install them with: {hint}")
+    return Worker(
+        _HOST, list(map(str, preload)), list(modules), env=dict(env or {}), timeout=timeout
+    )

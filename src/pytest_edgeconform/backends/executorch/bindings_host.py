@@ -1,0 +1,71 @@
+"""The worker's side of ``BindingsRunner``."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.metadata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+#: Kernel libraries that the bindings leave out, by the namespace of their ops.
+_LIBRARIES = {
+    "quantized_decomposed": "executorch.kernels.quantized",
+    "llama": "executorch.extension.llm.custom_ops.custom_ops",
+}
+
+
+class Host:
+    def __init__(self, preload: Sequence[str], modules: Sequence[str]) -> None:
+        self._libraries = [ctypes.CDLL(library) for library in preload]
+        for module in modules:
+            importlib.import_module(module)
+        # Its public wrapper, portable_lib, imports the whole compiler, which takes seconds.
+        self._bindings = importlib.import_module("executorch.extension.pybindings._C")
+        self._methods: dict[str, Any] = {}
+
+    def version(self) -> str:
+        return importlib.metadata.version("executorch")
+
+    def backends(self) -> list[str]:
+        return list(self._bindings._get_registered_backend_names())
+
+    def absent(self, kernels: Sequence[str]) -> list[str]:
+        """Those of ``kernels`` that the runtime lacks, even with its optional libraries."""
+        for namespace in {kernel.partition("::")[0] for kernel in kernels} & _LIBRARIES.keys():
+            importlib.import_module(_LIBRARIES[namespace])
+        return sorted(set(kernels) - set(self._bindings._get_operator_names()))
+
+    def load(self, path: str, data_files: Sequence[str], methods: Sequence[str]) -> None:
+        self._program = self._bindings._load_program(
+            path,
+            program_verification=self._bindings.Verification.InternalConsistency,
+            data_path=data_files[0] if data_files else None,
+        )
+        self._methods = {name: self._program.load_method(name) for name in methods}
+
+    def run(self, method: str, inputs: Sequence[Array], forms: Sequence[Any]) -> list[Array]:
+        """Each of ``forms`` is ``"scalar"``, a dimension order, or ``None`` for row-major."""
+        values = [_value(array, form) for array, form in zip(inputs, forms, strict=True)]
+        return [_array(output) for output in self._methods[method](values)]
+
+
+def _value(array: Array, form: Any) -> Any:
+    if form == "scalar":
+        return array.item()
+    order = form or list(range(array.ndim))
+    stored = torch.from_numpy(array.transpose(order).copy())
+    return stored.permute([order.index(axis) for axis in range(array.ndim)])
+
+
+def _array(output: Any) -> Array:
+    if not isinstance(output, torch.Tensor):
+        return np.empty(0) if output is None else np.asarray(output)
+    array: Array = (output.float() if output.dtype == torch.bfloat16 else output).numpy()
+    return array

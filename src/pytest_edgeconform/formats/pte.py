@@ -1,0 +1,252 @@
+"""Reads an ExecuTorch program with neither torch nor executorch, and without its weights.
+
+A method's nodes are its CPU kernels and delegate calls. ``Graph.details["steps"]`` has them
+together with the moves and jumps between them. A value that is not a tensor, and is computed or
+passed at run time, is a ``Tensor`` of shape ``()`` with ``details["scalar"]`` set.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pytest_edgeconform.formats import pte_ops, vulkan, xnnpack
+from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table, mapped, pick
+from pytest_edgeconform.formats.graph import Delegate, Graph, Model, Node, Tensor
+from pytest_edgeconform.formats.pte_data import (
+    SCALAR_TYPES,
+    NamedData,
+    checked_shape,
+    loader,
+    named,
+    segments,
+)
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+_PAYLOADS = {vulkan.DELEGATE: vulkan.read, xnnpack.DELEGATE: xnnpack.read}
+_KERNEL, _DELEGATE, _MOVE, _JUMP, _FREE = range(1, 6)
+_TENSOR = 5
+#: The kinds of list that hold value indices, with the type of an index.
+_LISTS = {7: "q", 10: "i", 11: "i"}
+_PLAIN: dict[int, tuple[str, Callable[[Table], Any]]] = {
+    1: ("none", lambda table: None),
+    2: ("int64", lambda table: table.scalar(0, "q")),
+    3: ("bool", lambda table: table.scalar(0, "?", False)),
+    4: ("float64", lambda table: table.scalar(0, "d", 0.0)),
+    6: ("string", lambda table: table.string(0)),
+    8: ("list", lambda table: table.vector(0, "d")),
+    9: ("list", lambda table: table.vector(0, "?")),
+}
+
+
+class Move(NamedTuple):
+    source: Tensor
+    target: Tensor
+
+
+class Jump(NamedTuple):
+    """Go to the step at ``destination`` unless ``condition`` holds."""
+
+    condition: Tensor
+    destination: int
+
+
+def op_names() -> frozenset[str]:
+    """Every op that a program or one of its payloads may name, custom ops aside."""
+    return pte_ops.names() | xnnpack.OPS
+
+
+def read(path: Path, data_files: Sequence[Path] = ()) -> Model:
+    """``details`` lists the kernels under ``operators``, and any ``missing_data`` by key."""
+    with mapped(path) as file:
+        program = _Program(file, data_files)
+        methods = {}
+        for plan in program.root.tables(1):
+            graph = _Method(program, plan).graph()
+            if graph.name in methods:
+                raise Corrupt(f"it has two methods named {graph.name!r}")
+            methods[graph.name] = graph
+        if not methods:
+            raise Corrupt("it has no methods")
+        details: dict[str, Any] = {"operators": sorted(program.operators)}
+        if program.data.missing:
+            details["missing_data"] = list(program.data.missing)
+        return Model(path, "pte", file.span.size, methods, tuple(program.data.used), details)
+
+
+class _Program:
+    """What the methods of one file share."""
+
+    def __init__(self, file: File, data_files: Sequence[Path]) -> None:
+        self.file = file
+        self.operators: set[str] = set()
+        span, base = file.span, 0
+        if file.magic(span, 8) == b"eh00":
+            size, base = file.unpack(span, "<16xQQ", "the header")
+            span = span.part(0, size, "the program")
+        self.root = root = file.root(span, b"ET12")
+        self._segments = segments(file, base, root.tables(4))
+        self.data = NamedData(span.path, named(root.tables(7), self._segments), data_files)
+        self._inline = [table.span(0) for table in root.tables(3)]
+        shared = root.table(5)
+        self.constants = (self._parts(shared) if shared else []) or [
+            table.span(0) for table in root.tables(2)
+        ]
+        self.states = [self._parts(table) for table in root.tables(6)]
+
+    def _parts(self, table: Table) -> list[Span]:
+        """From each offset of a ``SubsegmentOffsets`` to the end of its segment."""
+        offsets = table.vector(1, "Q")
+        if len(offsets) < 2:  # The first is a placeholder.
+            return []
+        whole = pick(self._segments, table.scalar(0, "I"), "segment")
+        return [whole.part(at, max(whole.size - at, 0), "a constant") for at in offsets]
+
+    def delegate(self, table: Table, name: str) -> Delegate:
+        backend, reference = table.string(0), table.table(1)
+        if reference is None:
+            raise Corrupt(f"the delegate of {name} has no payload")
+        places = self._segments if reference.scalar(0, "b") else self._inline
+        span = pick(places, reference.scalar(1, "I"), "payload")
+        specs = {spec.string(0): spec.blob(1) for spec in table.tables(2)}
+        reader = _PAYLOADS.get(backend)
+        graph = reader(self.file, span, name, self.data) if reader else None
+        return Delegate(backend, span.size, graph, {"compile_specs": specs})
+
+
+class _Method:
+    """Reads one ``ExecutionPlan``."""
+
+    def __init__(self, program: _Program, plan: Table) -> None:
+        self._program, self._plan, self._name = program, plan, plan.string(0)
+        self._entries = [entry.union(0) for entry in plan.tables(2)]
+        self._tensors = {
+            index: self._tensor(table, index)
+            for index, (kind, table) in enumerate(self._entries)
+            if kind == _TENSOR
+        }
+        self._kernels = [
+            ".".join(filter(None, (table.string(0), table.string(1)))) for table in plan.tables(6)
+        ]
+        self._delegates = plan.tables(7)
+        program.operators.update(self._kernels)
+
+    def graph(self) -> Graph:
+        inputs, outputs = (
+            tuple(map(self._variable, self._plan.vector(field, "i"))) for field in (3, 4)
+        )
+        self._written = set(inputs)
+        steps: list[Node | Move | Jump | None] = []
+        for chain in self._plan.tables(5):
+            start, instructions = len(steps), chain.tables(2)
+            for instruction in instructions:
+                steps.append(self._step(instruction, len(steps), start, len(instructions)))
+        nodes = tuple(step for step in steps if isinstance(step, Node))
+        return Graph(self._name, inputs, outputs, nodes, {"steps": tuple(steps)})
+
+    def _step(
+        self, instruction: Table, index: int, start: int, count: int
+    ) -> Node | Move | Jump | None:
+        kind, table = instruction.union(0)
+        first = table.scalar(0, "i")
+        if kind in (_KERNEL, _DELEGATE):
+            call = self._kernel if kind == _KERNEL else self._delegate
+            node = call(f"{self._name}/{index}", first, table.vector(1, "i"))
+            self._written.update(node.outputs)
+            return node
+        if kind == _MOVE:
+            move = Move(self._variable(first), self._variable(table.scalar(1, "i")))
+            self._written.add(move.target)
+            return move
+        if kind == _JUMP:
+            destination = pick(range(count + 1), table.scalar(1, "i"), "instruction")
+            return Jump(self._variable(first), start + destination)
+        if kind == _FREE:
+            return None
+        raise Corrupt(f"it has an instruction of the unknown kind {kind}")
+
+    def _kernel(self, name: str, operator: int, indices: Sequence[int]) -> Node:
+        kernel = pick(self._kernels, operator, "operator")
+        if indices and pick(self._entries, indices[-1], "value")[0] in _PLAIN:
+            self._variable(indices[-1])
+        args = tuple(map(self._argument, indices))
+        outputs = tuple(vulkan.tensors_in(args[-1:]))
+        results = set(outputs)
+        inputs = tuple(tensor for tensor in vulkan.tensors_in(args) if tensor not in results)
+        return Node(name, pte_ops.spelling(kernel), inputs, outputs, args, {"kernel": kernel})
+
+    def _delegate(self, name: str, index: int, indices: Sequence[int]) -> Node:
+        delegate = self._program.delegate(pick(self._delegates, index, "delegate"), name)
+        args = tuple(map(self._variable, indices))
+        # The file does not say where the inputs end. A payload does; otherwise the outputs are
+        # the trailing values that nothing has written yet.
+        if delegate.graph:
+            split = max(len(args) - len(delegate.graph.outputs), 0)
+        else:
+            known = [i for i, arg in enumerate(args) if arg.constant or arg in self._written]
+            split = known[-1] + 1 if known else 0
+        return Node(name, "delegate", args[:split], args[split:], args, delegate=delegate)
+
+    def _argument(self, index: int, nested: bool = False) -> Any:
+        if index in self._tensors:
+            return self._tensors[index]
+        kind, table = pick(self._entries, index, "value")
+        if kind in _PLAIN:
+            return _PLAIN[kind][1](table)
+        if kind not in _LISTS:
+            raise Corrupt(f"it has a value of the unknown kind {kind}")
+        if nested:
+            raise Corrupt("a list holds a list, past the limit on nesting")
+        items = table.vector(0, _LISTS[kind])
+        return [None if item == -1 else self._argument(item, nested=True) for item in items]
+
+    def _variable(self, index: int) -> Tensor:
+        """The value as a tensor, even if it is a number: from here on it has an identity."""
+        if index not in self._tensors:
+            details = {"id": index, "scalar": True, "value": self._argument(index)}
+            kind = self._entries[index][0]
+            dtype = _PLAIN[kind][0] if kind in _PLAIN else "list"
+            self._tensors[index] = Tensor(f"%{index}", dtype, (), details=details)
+        return self._tensors[index]
+
+    def _tensor(self, table: Table, index: int) -> Tensor:
+        code = table.scalar(0, "b")
+        if code not in SCALAR_TYPES:
+            raise Corrupt(f"a tensor has the unknown data type {code}")
+        dtype, sizes = SCALAR_TYPES[code][0], checked_shape(table.vector(2, "i"))
+        order, row_major = table.vector(3, "B"), tuple(range(len(sizes)))
+        if order and sizes and tuple(sorted(order)) != row_major:
+            raise Corrupt(f"a tensor of rank {len(sizes)} has the dimension order {list(order)}")
+        tensor = Tensor(f"%{index}", dtype, sizes)
+        if order and sizes and order != row_major:
+            tensor.dim_order = order
+        if dynamism := table.scalar(8, "b"):
+            tensor.shape = ("?",) * len(sizes)
+            tensor.bounds = sizes if dynamism == 1 else None
+        details: dict[str, Any] = {"id": index}
+        place = table.table(6)
+        load = self._contents(table, tensor, sizes, planned=place is not None)
+        if place is None:
+            tensor.load = load
+        else:
+            # Tensors with the same place share memory: a view and its base, or a mutable buffer.
+            details["place"] = tuple(place.scalar(field, "I") for field in range(3))
+            details["initial"] = load
+        tensor.details = details
+        return tensor
+
+    def _contents(
+        self, table: Table, tensor: Tensor, sizes: tuple[int, ...], planned: bool
+    ) -> Callable[[], Array] | None:
+        extra, program = table.table(9), self._program
+        if extra and extra.scalar(2, "b"):
+            return program.data.loader(extra.string(1), tensor.dtype, sizes, tensor.dim_order)
+        if not (buffer := table.scalar(5, "I")):
+            return None
+        spans = program.constants
+        if planned:
+            spans = pick(program.states, extra.scalar(0, "Q") if extra else 0, "state segment")
+        return loader(pick(spans, buffer, "constant"), tensor.dtype, sizes, tensor.dim_order)

@@ -1,0 +1,66 @@
+"""What the ExecuTorch runtime needs of any program, whichever delegate it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.formats import pte_ops
+from pytest_edgeconform.formats.graph import Model, Node
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The runtime with ExecuTorch's own kernel libraries, and these delegates."""
+
+    delegates: tuple[str, ...]
+    title: str = "ExecuTorch kernels 1.5"
+
+    def findings(self, model: Model) -> list[Finding]:
+        return program_findings(model, self.delegates)
+
+
+def portable(settings: Mapping[str, object]) -> Runtime:
+    return Runtime(())
+
+
+def xnnpack(settings: Mapping[str, object]) -> Runtime:
+    return Runtime(("XnnpackBackend",))
+
+
+def program_findings(model: Model, delegates: Collection[str]) -> list[Finding]:
+    """Weights that are nowhere, delegates other than ``delegates``, and ops with no kernel."""
+    findings = list(data_findings(model))
+    for node in model.nodes(delegated=False):
+        if node.delegate and node.delegate.id not in delegates:
+            findings.append(foreign_delegate(node))
+        elif not node.delegate and node.attributes["kernel"] not in pte_ops.stock_kernels():
+            findings.append(missing_kernel(node))
+    return findings
+
+
+def data_findings(model: Model) -> Iterator[Finding]:
+    if missing := model.details.get("missing_data"):
+        message = f"{len(missing)} of its weights, such as {missing[0]!r}, are in no data file"
+        remedy = f"put its .ptd file beside it, as {model.path.stem}.ptd"
+        yield Finding(Kind.UNVERIFIED, "executorch.missing-data", message, remedy)
+
+
+def foreign_delegate(node: Node) -> Finding:
+    assert node.delegate
+    message = f"it calls the delegate {node.delegate.id}, which this backend does not have"
+    remedy = "check it with the backend that it was lowered for"
+    return Finding(Kind.REFUSED, "executorch.delegate", message, remedy).at(node)
+
+
+def missing_kernel(node: Node) -> Finding:
+    """An ATen op without a kernel cannot load. A custom op may be linked in by the app."""
+    kernel = node.attributes["kernel"]
+    if kernel.startswith("aten::"):
+        message = f"{node.op} is left to the CPU, and ExecuTorch has no kernel {kernel}"
+        remedy = "write it with ops that have kernels, or decompose it before lowering"
+        return Finding(Kind.REFUSED, "executorch.missing-kernel", message, remedy).at(node)
+    message = f"{node.op} needs the custom kernel {kernel}, which is not one of ExecuTorch's"
+    remedy = "run it with bindings that have the kernel linked in"
+    return Finding(Kind.UNVERIFIED, "executorch.custom-kernel", message, remedy).at(node)
