@@ -1,0 +1,56 @@
+"""Carries results from a test to its report, which xdist takes to the controlling process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import pytest
+
+from pytest_edgeconform.checks.findings import Finding, Kind, Result
+from pytest_edgeconform.report.run import Outcome, Record
+from pytest_edgeconform.session.options import options_of
+
+#: The attribute of a test report that holds what a test sent.
+ATTRIBUTE = "edgeconform"
+SENT: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
+
+
+def sent(item: pytest.Item) -> dict[str, Any]:
+    """What goes with the item's next report. It may hold only what xdist can send."""
+    return item.stash.setdefault(SENT, {})
+
+
+def record(item: pytest.Item, result: Result) -> None:
+    """Add a result to the summary and the reports, and its measurements to JUnit's properties."""
+    sent(item).setdefault("results", []).append(msgspec.to_builtins(result))
+    if result.level:
+        item.user_properties.append(("edge.level", str(result.level)))
+    for measured in result.measurements:
+        name = ".".join(filter(None, ("edge", measured.output, measured.metric, measured.against)))
+        item.user_properties.append((name.replace(" ", "_"), measured.value))
+
+
+def require(item: pytest.Item, result: Result) -> None:
+    """Record a result, and fail the test unless it passed at the level that the run asks for."""
+    least = options_of(item.config).require
+    if least and result.measurements and result.level and result.level.strength < least.strength:
+        message = f"its numbers were checked at level {result.level}, and {least} is required"
+        remedy = "run it where that runtime or device is, or lower --edge-require"
+        result.findings.append(Finding(Kind.UNVERIFIED, "evidence.level", message, remedy))
+    record(item, result)
+    if not result.passed:
+        pytest.fail(result.describe(), pytrace=False)
+
+
+def outcome_of(report: pytest.TestReport) -> Outcome:
+    if report.failed:
+        return Outcome.FAILED
+    if report.skipped:
+        return Outcome.KNOWN_FAILURE if hasattr(report, "wasxfail") else Outcome.NOT_RUN
+    return Outcome.PASSED
+
+
+def records_of(report: pytest.TestReport, message: dict[str, Any]) -> list[Record]:
+    results = msgspec.convert(message.get("results", []), list[Result])
+    return [Record(result, outcome_of(report), report.nodeid) for result in results]
