@@ -21,7 +21,8 @@ import filelock
 import platformdirs
 
 from pytest_edgeconform import progress
-from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError
+from pytest_edgeconform.errors import Unavailable, UsageError
+from pytest_edgeconform.recipes.hashing import HashMismatch
 
 _TIMEOUT = 30
 
@@ -53,7 +54,7 @@ class CodePin:
         return {**pinned, "paths": paths, "licence": self.licence or "not stated"}
 
     def resolve(self, local: Path | None = None, cache: Path | None = None) -> Path:
-        """A folder that holds the verified files and no other, from the checkout ``local`` if any."""
+        """A folder with the verified files and no other, from the checkout ``local`` if given."""
         home = (cache or platformdirs.user_cache_path("pytest-edgeconform")) / "code"
         folder = home / self.sha256
         files = self._on_this_machine(local)
@@ -113,7 +114,7 @@ class CodePin:
     def _verified(self, files: dict[str, bytes], source: str) -> dict[str, bytes]:
         found = content_hash(files)
         if found != self.sha256:
-            raise EdgeError(
+            raise HashMismatch(
                 f"{source} is not {self.repo} at {self.commit}: the {len(files)} files in "
                 f"{', '.join(self.paths)} hash to {found}, expected {self.sha256}; check out that "
                 "commit with no local change, or update the pin"

@@ -11,10 +11,11 @@ from pytest_edgeconform.rewrites.norms import (
     pad_layer_norm,
 )
 from pytest_edgeconform.rewrites.projections import fold_layer_scale, split_qkv
-from pytest_edgeconform.rewrites.record import require_fired, wrap_method
+from pytest_edgeconform.rewrites.record import Record, require_fired, wrap_method
 from pytest_edgeconform.rewrites.spatial import resize_by_matmul, zero_stuff_conv_transpose
 
 __all__ = [
+    "Record",
     "Rewrite",
     "RewriteError",
     "Scope",

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.rewrites.base import Rewrite
-from pytest_edgeconform.rewrites.record import Record, modules_at, wrap_method
+from pytest_edgeconform.rewrites.record import Record, label, modules_at, wrap_method
 
 T = TypeVar("T")
 
@@ -82,8 +82,8 @@ class Scope(Record):
         return self._paths.get(id(tensor))
 
     def derive(self, key: Any, make: Callable[[], T], *sources: Tensor | None) -> T:
-        """``make()``: stored as a constant if its sources are all weights, and else computed."""
-        paths = [self.path(source) for source in sources if source is not None]
+        """``make()``: stored if its sources are all weights or constants, and else computed."""
+        paths = [self.path(source) or label(source) for source in sources if source is not None]
         return make() if None in paths else self.constant((key, paths), make)
 
     def note(self, tensor: Tensor, fact: object, *inputs: Tensor) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from pytest_edgeconform.rewrites.base import Rewrite
-from pytest_edgeconform.rewrites.record import Record, modules_at, tracing, wrap_method
+from pytest_edgeconform.rewrites.record import Record, modules_at, tensors_in, tracing, wrap_method
 
 
 def freeze(path: str, *, name: str = "", reason: str = "") -> Rewrite:
@@ -37,6 +37,8 @@ class _Frozen(Record):
         self.path = path
         self.arguments: Hashable = None
         self.value: Any = None
+        #: The last eager run's copy. The graph needs one only if the caller writes to it.
+        self.handed_out: Any = None
 
     def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         arguments = self._describe((args, sorted(kwargs.items())))
@@ -51,9 +53,12 @@ class _Frozen(Record):
                 self._require_same(method(*other_args, **other_kwargs))
             self.arguments, self.fired = arguments, True
         if tracing():
-            return self.value
+            written_to = any(tensor._version for tensor in tensors_in(self.handed_out))
+            return tree_map_only(Tensor, Tensor.clone, self.value) if written_to else self.value
         self._require_same(method(*args, **kwargs))
-        return tree_map_only(Tensor, Tensor.clone, self.value)
+        with torch.inference_mode(False):
+            self.handed_out = tree_map_only(Tensor, Tensor.clone, self.value)
+        return self.handed_out
 
     def _describe(self, value: Any) -> Hashable:
         """Arguments without their data."""

@@ -9,18 +9,27 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.base import RewriteError
 
 T = TypeVar("T")
 
-_RECORDS = "_edgeconform_records"
+_RECORDS, _LABEL = "_edgeconform_records", "_edgeconform_label"
 
 
 def tracing() -> bool:
     """Whether ``torch.export`` or the TorchScript tracer is running the model."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def label(tensor: Tensor) -> Hashable:
+    """What tells a rewrite's stored constant from all others; ``None`` for any other tensor."""
+    return getattr(tensor, _LABEL, None)
 
 
 def modules_at(model: nn.Module, pattern: str) -> list[nn.Module]:
@@ -64,6 +73,8 @@ class Record:
             made = make()
             with torch.inference_mode(False):
                 self._constants[key] = tree_map_only(Tensor, _own_copy, made)
+            for index, tensor in enumerate(tensors_in(self._constants[key])):
+                setattr(tensor, _LABEL, (id(self), key, index))
         elif key not in self._constants:
             raise self.refuse("run the model eagerly once, at this shape, before exporting it")
         value: T = self._constants[key]

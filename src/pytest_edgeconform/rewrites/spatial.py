@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
+from pytest_edgeconform.rewrites.record import tracing
 
 
 def _per_axis(value: Any, axes: int) -> list[Any]:
@@ -65,7 +66,8 @@ def _as_conv(
         image = functional.pad(image, [max(pad, 0) for pad in pads])
     # A slice, since the WebGPU runtime refuses a negative pad.
     left, right, top, bottom = (min(pad, 0) for pad in pads)
-    image = image[..., -top : bottom or None, -left : right or None]
+    if min(pads) < 0:
+        image = image[..., -top : bottom or None, -left : right or None]
     weights = scope.derive(groups, flipped, weight)
     result = functional.conv2d(image, weights, bias, dilation=dilation, groups=groups)
     result = result if axes == 2 else result.squeeze(2)
@@ -97,13 +99,20 @@ def _as_matmuls(
         return NotImplemented
     if not input.is_floating_point():
         raise scope.refuse(f"a resize of {input.dtype} rounds, and a matmul does not")
+    result = input
     for axis in range(-1, -1 - axes, -1):
         settings = input.shape[axis], input.dtype, axes, name, targets[axis]
         make = functools.partial(_matrix, *settings, **options)
         matrix = scope.constant((settings, sorted(options.items())), make)
         # The constant goes on the right: LiteRT's GPU accelerator refuses it on the left.
-        input = (input.transpose(axis, -1) @ matrix).transpose(axis, -1)
-    return input.contiguous()
+        result = (result.transpose(axis, -1) @ matrix).transpose(axis, -1)
+    if not tracing():
+        # Some of torch's kernels treat special sizes in a way that is not one matrix per axis.
+        theirs = functional.interpolate(input, size, scale_factor, **options)
+        rounding = 100 * torch.finfo(input.dtype).eps * input.abs().max()
+        if (result - theirs).abs().max() > rounding:
+            raise scope.refuse(f"torch's resize to {list(theirs.shape)} is not separable")
+    return result.contiguous()
 
 
 def _matrix(
