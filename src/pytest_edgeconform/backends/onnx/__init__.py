@@ -1,0 +1,28 @@
+"""ONNX Runtime, on its CPU provider and on its WebGPU provider."""
+
+from dataclasses import replace
+
+from pytest_edgeconform.backends.base import Backend
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.params import Param
+
+CPU = Backend(
+    name="onnx",
+    format="onnx",
+    lower_extra="onnx",
+    run_extra="onnxruntime",
+    lowerer=f"{__name__}.lowering",
+    runner=f"{__name__}.runner:open_cpu",
+    profile="pytest_edgeconform.profiles.onnx.rules:cpu",
+    precisions=("fp32", "fp16"),
+    lower_settings=(Param("opset", None, "the opset; default: the exporter's own", parse=int),),
+    run_settings=(Param("timeout", 600.0, "seconds allowed for a load or a run", local=True),),
+)
+
+WEBGPU = replace(
+    CPU,
+    name="onnx-webgpu",
+    runner=f"{__name__}.runner:open_webgpu",
+    profile="pytest_edgeconform.profiles.onnx.rules:webgpu",
+    policy=Policy(cpu_kernels=False),
+)

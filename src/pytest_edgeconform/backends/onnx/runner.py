@@ -1,0 +1,116 @@
+"""Runs an ``.onnx`` file in ONNX Runtime, in a worker process."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.formats.onnx import NAME
+from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.backends.onnx.placement import Placed
+    from pytest_edgeconform.formats.graph import Array
+
+#: What surrounds the runtime's reason: its status code, and places in its C++ source.
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
+    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()\n]*::[^()\n]*\((?:[^()\n]|\([^()\n]*\))*\)(?: const)? )?"
+)
+_NODE_NAME = re.compile(r"(?:Name:|node with name |Node \(|node: )'?([^')\s]+)")
+
+
+def start(webgpu: bool, timeout: float) -> Worker:
+    """A worker that holds a ``session.Session``, with its provider ready and proven."""
+    env = {"OPENBLAS_NUM_THREADS": "1"}  # numpy only carries arrays there.
+    trouble = "ONNX Runtime does not work here"
+    advice = f"reinstall it with: {install_hint('onnxruntime')}"
+    if webgpu:
+        from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
+
+        env |= vulkan_env()
+        trouble, advice = "ONNX Runtime's WebGPU provider does not work here", DRIVER_ADVICE
+    try:
+        return Worker(f"{__package__}.session:Session", webgpu, env=env, timeout=timeout).wait()
+    except (WorkerError, WorkerDied) as error:
+        if isinstance(error, WorkerError) and error.type_name == "ModuleNotFoundError":
+            advice = f"install it with: {install_hint('onnxruntime')}"
+        raise Unavailable(f"{trouble} ({_NOISE.sub('', str(error)).strip()}); {advice}") from None
+
+
+class OnnxRunner:
+    level = Level.RUNTIME
+
+    def __init__(self, model: Model, settings: Settings, policy: Policy, *, webgpu: bool) -> None:
+        if settings["precision"] == "fp16" and not _has_halves(model):
+            raise UsageError(
+                f"{model.path.name} has no float16 tensor, and ONNX Runtime computes in a file's "
+                "own types; check it at fp32, or convert it to float16"
+            )
+        self._model = model
+        self._worker = start(webgpu, settings["timeout"])
+        self.findings: list[Finding] = []
+        #: Where each node runs. Empty on the CPU provider.
+        self.placement: list[Placed] = []
+        try:
+            self.adapter: str = self._worker.call("adapter")
+            assigned = self._call("load", model.path)
+            if webgpu:
+                self._place(assigned, policy)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
+        graph = self._model.methods[method]
+        for tensor in graph.outputs:
+            if tensor.dtype in ("sequence", "map", "optional", "sparse_tensor"):
+                raise UsageError(f"output {tensor.name} is a {tensor.dtype}; only tensors compare")
+        feeds = {tensor.name: array for tensor, array in zip(graph.inputs, inputs, strict=True)}
+        outputs: list[Array] = self._call("run", feeds)
+        return outputs
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _place(self, assigned: list[tuple[str, str, bool]], policy: Policy) -> None:
+        from pytest_edgeconform.backends.onnx.placement import fallbacks, placement
+
+        self.placement = placement(self._model, assigned)
+        self.findings = fallbacks(self.placement, policy)
+        count = Counter(entry.place for entry in self.placement)
+        self.adapter += f"; nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU"
+        if count["shape"]:
+            self.adapter += f", {count['shape']} more there that only work out shapes"
+
+    def _call(self, action: str, argument: object) -> Any:
+        try:
+            return self._worker.call(action, argument)
+        except WorkerError as error:
+            reason = _NOISE.sub("", str(error)).strip()
+            if "corresponding Numpy type" in reason or "Numpy_type" in reason:
+                raise Unavailable(f"ONNX Runtime cannot pass this dtype: {reason}") from None
+            message = f"ONNX Runtime cannot {action} it: {reason}"
+            finding = Finding(Kind.REFUSED, f"onnx.{action}", message)
+            names = _NODE_NAME.findall(reason)
+            blamed = [node for node in self._model.nodes() if node.attributes[NAME] in names]
+            raise Refused([finding.at(node) for node in blamed[:1]] or [finding]) from None
+
+
+def _has_halves(model: Model) -> bool:
+    return any(tensor.dtype == "float16" for node in model.nodes() for tensor in node.tensors())
+
+
+def open_cpu(model: Model, settings: Settings, policy: Policy) -> OnnxRunner:
+    return OnnxRunner(model, settings, policy, webgpu=False)
+
+
+def open_webgpu(model: Model, settings: Settings, policy: Policy) -> OnnxRunner:
+    return OnnxRunner(model, settings, policy, webgpu=True)
