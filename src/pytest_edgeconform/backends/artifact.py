@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform.backends.base import Backend, Runner, Settings
-from pytest_edgeconform.checks.contract import Spec, fits, io_findings, method_findings
-from pytest_edgeconform.checks.coverage import coverage_findings
+from pytest_edgeconform.checks.contract import Spec, io_findings, method_findings
+from pytest_edgeconform.checks.coverage import coverage_findings, listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
 from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.errors import EdgeError, UsageError, unknown
+from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, unknown
+from pytest_edgeconform.formats.binding import misfit
+from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.formats.graph import Graph, Model
+from pytest_edgeconform.formats.summary import placement
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.compare import Outputs
@@ -44,8 +46,7 @@ class Artifact:
 
     @cached_property
     def sha256(self) -> str:
-        with self.model.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(self.model.path)
 
     @property
     def runner(self) -> Runner:
@@ -81,9 +82,8 @@ class Artifact:
         if len(inputs) != len(graph.inputs):
             raise UsageError(f"{self.subject} takes {len(graph.inputs)} inputs, got {len(inputs)}")
         for tensor, array in zip(graph.inputs, inputs, strict=True):
-            if str(array.dtype) != tensor.dtype or not fits(array.shape, tensor.shape):
-                given = Spec(str(array.dtype), array.shape)
-                raise UsageError(f"input {tensor.name} of {self.subject} is {tensor}, got {given}")
+            if fault := misfit(array, tensor):
+                raise UsageError(f"the input {tensor.name} given to {self.subject} {fault}")
         return self.runner.run(inputs, graph.name)
 
     def check_contract(
@@ -95,17 +95,64 @@ class Artifact:
         methods: Sequence[str] | None = None,
     ) -> Result:
         findings = method_findings(self.model, methods) if methods is not None else []
-        return self._static("contract", findings + io_findings(self.graph(method), inputs, outputs))
+        return self.static_result(
+            "contract", findings + io_findings(self.graph(method), inputs, outputs)
+        )
 
     def check_coverage(self) -> Result:
-        return self._static("coverage", coverage_findings(self.model, self.policy))
-
-    def check_rules(self) -> Result:
-        """The file against the runtime's profile."""
-        profile = self.backend.load_profile(self.settings)
-        result = self._static("rules", profile.findings(self.model) if profile else [])
-        result.adapter = profile.title if profile else ""
+        result = self.static_result("coverage", coverage_findings(self.model, self.policy))
+        result.details = placement(self.model)
         return result
+
+    def check_rules(
+        self, *, static: bool = False, matched: Callable[[], bool] | None = None
+    ) -> Result:
+        """The file against the runtime's profile.
+
+        Unless ``static``, the real runtime may settle what the profile only predicts; it is loaded
+        only if there is something to settle. ``matched`` says whether it gave the right numbers.
+        """
+        profile = self.backend.load_profile(self.settings)
+        if profile is None:
+            return self.static_result("rules", [])
+        findings = [f for f in profile.findings(self.model) if not self._allowed(f)]
+        result = self.static_result("rules", findings)
+        result.adapter = profile.title
+        open_to_doubt = any(self._settled(finding, matched is not None) for finding in findings)
+        if not static and open_to_doubt and self._really_loads():
+            right = matched is not None and matched()
+            settled = {f for f in findings if self._settled(f, right)}
+            result.findings = [f for f in findings if f not in settled]
+            result.notes += dict.fromkeys(
+                f"settled by the real runtime: {f.message}" for f in findings if f in settled
+            )
+        return result
+
+    def _allowed(self, finding: Finding) -> bool:
+        """Profiles know no policy, so they report every op that would be left to the CPU."""
+        return finding.kind is Kind.FALLBACK and (
+            self.policy.cpu_kernels or listed(finding.op, self.policy.allowed_cpu_ops)
+        )
+
+    def _really_loads(self) -> bool:
+        try:
+            runner = self.runner
+        except (Refused, Unavailable):
+            return False
+        return runner.level.strength >= Level.RUNTIME.strength and not runner.findings
+
+    def _settled(self, finding: Finding, right: bool) -> bool:
+        """Whether a file that the real runtime loads is free of this finding.
+
+        A rule about wrong numbers always stands, as one sample may not show the fault. So does a
+        refusal by any profile but the default one, which describes some other runtime.
+        """
+        if finding.kind is Kind.WRONG:
+            return False
+        if finding.kind is Kind.UNVERIFIED:
+            return right or self.backend.policy.cpu_kernels or finding.rule.endswith(".placement")
+        same_runtime = self.settings.get("profile") == self.backend.settings().get("profile")
+        return right and same_runtime
 
     def check_load(self) -> Result:
         result = self._dynamic("load")
@@ -167,7 +214,7 @@ class Artifact:
         result.findings += repeat_findings(before, after)
         return result
 
-    def _static(self, check: str, findings: list[Finding]) -> Result:
+    def static_result(self, check: str, findings: list[Finding]) -> Result:
         return Result(check, self.subject, self.backend.name, Level.STATIC, findings)
 
     def _dynamic(self, check: str) -> Result:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.errors import UsageError, unknown
+from pytest_edgeconform.formats.binding import misfit
 from pytest_edgeconform.formats.graph import Dim, Graph, Model, Tensor
 
 if TYPE_CHECKING:
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 DTYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool", "string"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    # What a .pte method takes or returns in place of a tensor, written ``int[]``.
+    *("int", "float", "str", "none", "list"),
 )
 _SPEC = re.compile(r"(\w+)\s*\[([^\]]*)\]\s*(?:@([\d,\s]+))?")
 
@@ -36,8 +40,8 @@ class Spec:
         if not match:
             raise UsageError(f"{text!r} is not a tensor spec such as float32[1,3,224,224]")
         dtype = match[1].lower()
-        if dtype not in DTYPES:
-            raise unknown("dtype", match[1], DTYPES)
+        if dtype not in DTYPES or (dtype in ("int", "float") and match[2].strip()):
+            raise unknown("dtype", match[1], set(DTYPES) - {dtype})
         dims = [dim.strip() for dim in match[2].split(",")] if match[2].strip() else []
         if not all(re.fullmatch(r"\d+|\?|[^\W\d].*", dim) for dim in dims):
             raise UsageError(f"{text!r} has a dimension that is not a size, a name or ?")
@@ -48,17 +52,10 @@ class Spec:
         return cls(dtype, shape, order if list(order) != sorted(order) else None, name)
 
     def admits(self, array: Array) -> bool:
-        return str(array.dtype) == self.dtype and fits(array.shape, self.shape)
+        return not misfit(array, Tensor("", self.dtype, self.shape))
 
     def __str__(self) -> str:
         return str(Tensor("", self.dtype, self.shape, self.dim_order))
-
-
-def fits(sizes: Sequence[int], shape: Sequence[Dim] | None) -> bool:
-    return shape is None or (
-        len(sizes) == len(shape)
-        and all(isinstance(dim, str) or dim == size for size, dim in zip(sizes, shape, strict=True))
-    )
 
 
 def method_findings(model: Model, methods: Sequence[str]) -> list[Finding]:
@@ -90,9 +87,10 @@ def io_findings(
 
 
 def _differences(place: str, tensor: Tensor, spec: Spec) -> Iterator[Finding]:
-    def finding(rule: str, remedy: str = "", rewrite: str = "") -> Finding:
-        message = f"{place} ({tensor.name}) is {tensor}, expected {spec}"
-        return Finding(Kind.CONTRACT, f"contract.{rule}", message, remedy, rewrite)
+    def finding(rule: str, remedy: str = "") -> Finding:
+        limit = f" up to {list(tensor.bounds)}" if tensor.bounds else ""
+        message = f"{place} ({tensor.name}) is {tensor}{limit}, expected {spec}"
+        return Finding(Kind.CONTRACT, f"contract.{rule}", message, remedy)
 
     if spec.name is not None and tensor.name != spec.name:
         message = f"{place} is named {tensor.name}, expected {spec.name}"
@@ -102,10 +100,11 @@ def _differences(place: str, tensor: Tensor, spec: Spec) -> Iterator[Finding]:
     if tensor.shape is None or len(tensor.shape) != len(spec.shape):
         yield finding("shape")
         return
-    pairs = list(zip(tensor.shape, spec.shape, strict=True))
-    if any(isinstance(want, int) and have != want for have, want in pairs):
+    # A .pte does not say which dimensions of a dynamic tensor vary, only how large each may be.
+    dims = list(zip(tensor.shape, tensor.bounds or tensor.shape, spec.shape, strict=True))
+    if any(isinstance(want, int) and largest != want for _, largest, want in dims):
         yield finding("shape")
-    elif any(isinstance(want, str) and isinstance(have, int) for have, want in pairs):
+    elif any(isinstance(want, str) and isinstance(have, int) for have, _, want in dims):
         yield finding("dynamic", "a dynamic dimension was baked in; export it as dynamic")
     if tensor.dim_order != spec.dim_order:
         yield finding("layout", "make the tensor contiguous before export, or declare its layout")

@@ -3,16 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cache
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.formats.reader import op_names
+from pytest_edgeconform.formats.summary import total_size
+
+#: Marks an op name that the format's own list cannot vouch for.
+CUSTOM = "custom:"
 
 
 def listed(op: str, names: Iterable[str]) -> bool:
-    """Whether ``op`` is among ``names``, in any case; a name with no overload covers them all."""
-    op = op.lower()
-    return any(op == name or op.startswith(f"{name}.") for name in map(str.lower, names))
+    """Whether ``op`` is among ``names``, in any case.
+
+    A name with no overload covers them all, ``*`` is a wildcard, and ``aten::add`` is ``aten.add``.
+    """
+    op = _spelled(op)
+    return any(fnmatchcase(op, name) or op.startswith(f"{name}.") for name in map(_spelled, names))
+
+
+def _spelled(name: str) -> str:
+    return name.strip().lower().removeprefix(CUSTOM).replace("::", ".")
+
+
+def require_known_ops(names: Iterable[str], format: str) -> None:
+    """Refuse an op name that the format does not have: a ban on it would never fire."""
+    for name in names:
+        if not name.lower().startswith((CUSTOM, "flex") if format == "tflite" else CUSTOM):
+            _require_known_op(name, format)
+
+
+@cache
+def _require_known_op(name: str, format: str) -> None:
+    known = op_names(format)
+    if not any(listed(op, [name]) for op in known):
+        error = unknown(f".{format} op", name, known)
+        raise UsageError(f"{error} (write {CUSTOM}NAME for an op of your own)")
 
 
 def coverage_findings(model: Model, policy: Policy) -> list[Finding]:
@@ -48,20 +79,30 @@ def _ops(model: Model, policy: Policy) -> Iterator[Finding]:
     if not policy.banned_ops and policy.max_rank is None:
         return
     for node in model.nodes():
-        if node.delegate and node.delegate.graph is None:
+        rank = max((tensor.rank or 0 for tensor in node.tensors()), default=0)
+        yield from (finding.at(node) for finding in _op(node.op, rank, policy))
+        if node.delegate is None or node.delegate.graph is not None:
+            continue
+        for hidden in node.origin.hidden:
+            inner = replace(node, op=hidden.op, origin=hidden.origin)
+            yield from (finding.at(inner) for finding in _op(hidden.op, hidden.rank, policy))
+        if not node.origin.hidden:
             message = f"the {node.delegate.id} payload is opaque: its ops and ranks are unknown"
             remedy = "check them before lowering, in a recipe"
             yield Finding(Kind.UNVERIFIED, "coverage.opaque", message, remedy).at(node)
-        if listed(node.op, policy.banned_ops):
-            yield Finding(Kind.POLICY, "coverage.banned-op", f"{node.op} is banned").at(node)
-        rank = max((tensor.rank or 0 for tensor in node.tensors()), default=0)
-        if policy.max_rank is not None and rank > policy.max_rank:
-            message = f"{node.op} has a tensor of rank {rank}, expected at most {policy.max_rank}"
-            yield Finding(Kind.POLICY, "coverage.rank", message).at(node)
+
+
+def _op(op: str, rank: int, policy: Policy) -> Iterator[Finding]:
+    if listed(op, policy.banned_ops):
+        remedy = "rewrite the model without it, or lift the ban"
+        yield Finding(Kind.POLICY, "coverage.banned-op", f"{op} is banned", remedy)
+    if policy.max_rank is not None and rank > policy.max_rank:
+        message = f"{op} has a tensor of rank {rank}, expected at most {policy.max_rank}"
+        yield Finding(Kind.POLICY, "coverage.rank", message, "merge or split its dimensions")
 
 
 def _file(model: Model, policy: Policy) -> Iterator[Finding]:
-    size = model.size + sum(path.stat().st_size for path in model.data_files)
+    size = total_size(model)
     if policy.max_bytes is not None and size > policy.max_bytes:
         message = f"it takes {size:,} bytes, expected at most {policy.max_bytes:,}"
         yield Finding(Kind.POLICY, "coverage.size", message)

@@ -1,4 +1,4 @@
-"""The faults that any input file can have, whatever its format."""
+"""The faults that any input file can have, whatever its format, and its hash."""
 
 from __future__ import annotations
 
@@ -33,6 +33,13 @@ def first_bytes(path: Path, what: str) -> bytes:
     if head.startswith(_LFS_POINTER):
         raise FormatError(f"{path} is a Git LFS pointer, not {what}; fetch it with: git lfs pull")
     return head
+
+
+def sha256_of(path: Path) -> str:
+    import hashlib
+
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _missing(path: Path) -> str:

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from pytest_edgeconform.errors import FormatError
+from pytest_edgeconform.formats.binding import io_names, misfit
 from pytest_edgeconform.formats.files import first_bytes
-from pytest_edgeconform.formats.graph import Graph, Tensor
+from pytest_edgeconform.formats.graph import Graph
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -59,12 +60,8 @@ class Golden:
             ("output", graph.outputs, outputs.values()),
         ):
             for name, tensor, array in zip(io_names(tensors), tensors, arrays, strict=True):
-                if not fits(array, tensor):
-                    limit = f", at most {list(tensor.bounds)}" if tensor.bounds else ""
-                    stored = Tensor(name, array.dtype.name, array.shape)
-                    raise self._misfit(
-                        f"its {side} {name} is {stored}, but the model's is {tensor}{limit}"
-                    )
+                if fault := misfit(array, tensor):
+                    raise self._misfit(f"its {side} {name} {fault}")
         return inputs, outputs
 
     def _ordered(self, side: str, stored: Arrays, names: Sequence[str]) -> list[Array]:
@@ -98,25 +95,6 @@ class Golden:
 
     def _misfit(self, cause: str) -> FormatError:
         return FormatError(f"the golden {self.path} does not fit: {cause}")
-
-
-def io_names(tensors: Sequence[Tensor]) -> list[str]:
-    """A distinct name for each input or output: its own, or all positions where they clash."""
-    names = [tensor.name for tensor in tensors]
-    distinct = all(names) and len(set(names)) == len(names)
-    return names if distinct else [str(place) for place in range(len(names))]
-
-
-def fits(array: Array, tensor: Tensor) -> bool:
-    """Whether an array has a tensor's dtype, and a shape that the tensor allows."""
-    if tensor.dtype != ("string" if array.dtype.kind in "OSU" else array.dtype.name):
-        return False
-    if tensor.shape is None:
-        return True
-    return array.ndim == len(tensor.shape) and all(
-        size == dim if isinstance(dim, int) else not tensor.bounds or size <= tensor.bounds[axis]
-        for axis, (size, dim) in enumerate(zip(array.shape, tensor.shape, strict=True))
-    )
 
 
 def read(path: str | os.PathLike[str]) -> Golden:

@@ -1,0 +1,105 @@
+"""Turns the arguments of ``edgeconform check`` into entries."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform import backends
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import UsageError
+from pytest_edgeconform.formats import reader
+from pytest_edgeconform.gate import FILE_NAME, is_gate_file
+from pytest_edgeconform.gate.entry import Entry, golden_names, level_named, policy_for
+from pytest_edgeconform.params import pairs
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.checks.tolerance import Tolerance
+
+_NEED_A_GOLDEN = ("tolerance", "nonfinite", "quantized", "repeat")
+_FOR_MODELS = ("golden", "method", "data", *_NEED_A_GOLDEN, *(f.name for f in fields(Policy)))
+
+
+def entries_for(args: Namespace) -> list[Entry]:
+    settings = pairs(args.set, "--set") | ({"precision": args.precision} if args.precision else {})
+    gates = [path for path in args.files if path.suffix.lower() == ".toml"]
+    if args.files and not gates:
+        return _of_models(args, settings)
+    if len(gates) < len(args.files):
+        raise UsageError("give model files or gate files, not both")
+    return _of_gates(gates or _find_gates(), args, settings)
+
+
+def _find_gates() -> list[Path]:
+    from pytest_edgeconform.gate.paths import walk
+
+    if found := [path for path in walk(Path()) if is_gate_file(path.name)]:
+        return found
+    raise UsageError(
+        f"there is no {FILE_NAME} under this folder; name a model file, "
+        "or write one with: edgeconform init FILE..."
+    )
+
+
+def _of_gates(gates: list[Path], args: Namespace, settings: dict[str, str]) -> list[Entry]:
+    from pytest_edgeconform.errors import unknown
+    from pytest_edgeconform.gate.file import Overrides, load
+
+    if stray := [name for name in _FOR_MODELS if getattr(args, name, None) is not None]:
+        raise UsageError(f"with a gate file, set {stray[0]} there and not on the command line")
+    require = level_named(args.require) if args.require else None
+    overrides = Overrides(args.backend, settings, require, args.static, args.audit)
+    entries = [entry for gate in gates for entry in load(gate, overrides)]
+    if not entries:
+        raise UsageError(f"no gate file has an artifact for {' or '.join(args.backend)}")
+    valid = {param.name for entry in entries for param in entry.backend.params}
+    for key in settings.keys() - valid:
+        raise unknown("setting", key, valid)
+    return entries
+
+
+def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
+    if not args.backend:
+        format = reader.sniff(args.files[0])
+        fitting = [name for name in backends.names() if backends.get(name).format == format]
+        raise UsageError(f"name a backend for {args.files[0]}: --backend {' | '.join(fitting)}")
+    if args.static and args.golden:
+        raise UsageError("--static runs nothing, so the golden would never be compared")
+    for name in (*_NEED_A_GOLDEN, "audit"):
+        if getattr(args, name) and not args.golden:
+            raise UsageError(f"--{name} needs a --golden")
+    goldens = golden_names(args.golden or [])
+    return [
+        Entry(
+            path=path,
+            name=str(path) if len(args.files) > 1 else path.name,
+            backend=backend,
+            policy=policy_for(backend, args),
+            settings=settings,
+            data=tuple(args.data or ()),
+            method=args.method,
+            goldens=goldens,
+            tolerances=[
+                _tolerance(*one) for one in pairs(args.tolerance or (), "--tolerance").items()
+            ],
+            nonfinite=args.nonfinite or (),
+            quantized=bool(args.quantized),
+            repeat=bool(args.repeat) or len(goldens) > 1,
+            audit=args.audit,
+            static=args.static,
+            require=level_named(args.require) if args.require else None,
+        )
+        for path in dict.fromkeys(args.files)
+        for backend in dict.fromkeys(map(backends.get, args.backend))
+    ]
+
+
+def _tolerance(metric: str, limit: str) -> Tolerance:
+    from pytest_edgeconform.checks.tolerance import Tolerance
+
+    try:
+        return Tolerance(metric, float(limit), "given on the command line")
+    except ValueError:
+        raise UsageError(f"--tolerance {metric}={limit}: the limit is not a number") from None

@@ -1,0 +1,82 @@
+"""What a reviewer needs to know of a model file, as JSON values, and how two such differ."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pytest_edgeconform.formats.graph import Model, Tensor
+
+FORMAT_VERSION = 1
+
+
+def total_size(model: Model) -> int:
+    """The bytes of a model file and of the files that hold its weights."""
+    return model.size + sum(path.stat().st_size for path in model.data_files)
+
+
+def manifest(model: Model) -> dict[str, Any]:
+    """I/O, delegates and ops: what stays the same when only the weights change."""
+    summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "format": model.format}
+    if "opset" in model.details:
+        summary["opset"] = model.details["opset"]
+    summary["methods"] = {
+        name: {
+            "inputs": [_tensor(tensor) for tensor in graph.inputs],
+            "outputs": [_tensor(tensor) for tensor in graph.outputs],
+        }
+        for name, graph in model.methods.items()
+    }
+    return summary | placement(model)
+
+
+def placement(model: Model) -> dict[str, Any]:
+    """The delegates, every op with its count, and the ops that the file itself leaves to the CPU.
+
+    Only a ``.pte`` records that; the other runtimes decide when they load a file.
+    """
+    hidden = Counter(op.op for node in model.nodes(delegated=False) for op in node.origin.hidden)
+    return {
+        "delegates": [delegate.id for delegate in model.delegates()],
+        "opaque_delegates": [d.id for d in model.delegates() if d.graph is None],
+        "ops": dict(sorted((hidden + Counter(model.op_counts())).items())),
+        "cpu_ops": model.op_counts(delegated=False) if model.format == "pte" else {},
+    }
+
+
+def _tensor(tensor: Tensor) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": tensor.name, "type": str(tensor)}
+    if tensor.bounds:
+        facts["bounds"] = list(tensor.bounds)
+    if quantization := tensor.quantization:
+        facts["scale"] = list(quantization.scale)
+        facts["zero_point"] = list(quantization.zero_point)
+    return facts
+
+
+def differences(old: Any, new: Any, place: str = "") -> Iterator[str]:
+    """One line for each value that was added, removed or changed."""
+    if old == new:
+        return
+    if isinstance(old, list) and isinstance(new, list):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        yield f"{place}: {_shown(old)} -> {_shown(new)}"
+        return
+    if place.endswith("ops"):
+        old, new = Counter(old), Counter(new)
+        yield from (
+            f"{place} {op}: {old[op]} -> {new[op]}" for op in {**old, **new} if old[op] != new[op]
+        )
+        return
+    for key in {**old, **new}:
+        yield from differences(old.get(key), new.get(key), f"{place} {key}".lstrip())
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "(" + ", ".join(f"{key} {_shown(part)}" for key, part in value.items()) + ")"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_shown, value)) + "]"
+    return "none" if value is None else str(value)

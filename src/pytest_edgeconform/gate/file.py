@@ -1,0 +1,163 @@
+"""Turns a gate file into entries, one for each model file and backend."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform import backends
+from pytest_edgeconform.checks.contract import Spec
+from pytest_edgeconform.checks.findings import Level
+from pytest_edgeconform.errors import EdgeError, UsageError, unknown
+from pytest_edgeconform.gate import schema
+from pytest_edgeconform.gate.entry import Entry, golden_names, level_named, policy_for
+from pytest_edgeconform.gate.known import KnownFailure
+from pytest_edgeconform.gate.paths import expand, portable, relative
+from pytest_edgeconform.gate.plan import checks_of
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.checks.tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the options of one run change in every entry."""
+
+    #: Only these backends' entries are kept, if any are named.
+    backends: Collection[str] = ()
+    #: Each goes to the backends that have a setting of that name.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    require: Level | None = None
+    static: bool = False
+    audit: bool = False
+
+
+def load(path: Path, overrides: Overrides) -> list[Entry]:
+    """Raises an ``EdgeError`` that names the table and the cause."""
+    entries: list[Entry] = []
+    for index, table in enumerate(schema.decode(path)):
+        try:
+            entries += _entries(table, path.parent)
+        except EdgeError as error:
+            raise UsageError(f"{schema.place_of(path, index)}: {error}") from None
+    owners: dict[Path, Entry] = {}
+    for entry in entries:
+        other = owners.setdefault(entry.manifest, entry) if entry.manifest else entry
+        if other.path != entry.path:
+            raise UsageError(
+                f"{path}: {other.name} and {entry.name} share the manifest {entry.manifest}; "
+                "give each its own, with {stem} in the name"
+            )
+    wanted = {backends.get(name).name for name in overrides.backends}
+    return [_overridden(e, overrides) for e in entries if not wanted or e.backend.name in wanted]
+
+
+def _overridden(entry: Entry, overrides: Overrides) -> Entry:
+    own = {param.name for param in entry.backend.params}
+    settings = {key: value for key, value in overrides.settings.items() if key in own}
+    levels = [level for level in (entry.require, overrides.require) if level is not None]
+    return replace(
+        entry,
+        settings={**entry.settings, **settings},
+        precisions=() if "precision" in settings else entry.precisions,
+        require=max(levels, key=lambda level: level.strength, default=None),
+        static=entry.static or overrides.static,
+        audit=entry.audit or overrides.audit,
+    )
+
+
+def _entries(table: schema.ArtifactTable, folder: Path) -> Iterator[Entry]:
+    if table.static and table.golden:
+        raise UsageError("static = true runs nothing, so its golden would never be compared")
+    if not table.golden and (table.tolerances or table.nonfinite or table.audit):
+        raise UsageError("tolerances, nonfinite and audit need a golden")
+    paths = expand(folder, _many(table.path), "path")
+    if isinstance(table.sha256, str) and len(paths) > 1:
+        raise UsageError(f"one sha256 cannot hold for {len(paths)} files; give a table by path")
+    inputs, outputs = _specs(table.inputs), _specs(table.outputs)
+    tolerances = [_tolerance(tolerance) for tolerance in table.tolerances]
+    listed = _hashes(table.sha256, folder, paths[0])
+    for backend in dict.fromkeys(map(backends.get, _many(table.backend))):
+        policy = policy_for(backend, table)
+        for path in paths:
+            manifest = table.manifest and portable(table.manifest).replace("{stem}", path.stem)
+            entry = Entry(
+                path=path,
+                name=relative(path, folder),
+                backend=backend,
+                policy=policy,
+                settings=table.settings,
+                precisions=_many(table.precision),
+                data=tuple(expand(folder, _many(table.data), "data", path.stem)),
+                method=table.method,
+                methods=table.methods,
+                inputs=inputs,
+                outputs=outputs,
+                hashes=listed,
+                manifest=folder / manifest if manifest else None,
+                goldens=golden_names(expand(folder, _many(table.golden), "golden", path.stem)),
+                tolerances=tolerances,
+                nonfinite=[str(name) for name in table.nonfinite],
+                quantized=table.quantized,
+                repeat=table.repeat,
+                audit=table.audit,
+                static=table.static,
+                require=level_named(table.require) if table.require else None,
+            )
+            yield replace(entry, known=[_known(known, entry) for known in table.known_failures])
+
+
+def _many(value: str | Sequence[str] | None) -> Sequence[str]:
+    return [value] if isinstance(value, str) else value or []
+
+
+def _specs(specs: schema.Specs | None) -> list[Spec] | None:
+    if isinstance(specs, dict):
+        return [Spec.parse(text, name) for name, text in specs.items()]
+    return None if specs is None else [Spec.parse(text) for text in specs]
+
+
+def _tolerance(table: schema.ToleranceTable) -> Tolerance:
+    from pytest_edgeconform.checks.tolerance import Tolerance
+
+    outputs = [str(name) for name in table.outputs]
+    precision = table.precision and table.precision.lower()
+    return Tolerance(table.metric, table.limit, table.reason, outputs, precision, table.scale)
+
+
+def _hashes(
+    given: str | Mapping[str, str] | None, folder: Path, only: Path
+) -> dict[Path, str] | None:
+    if given is None:
+        return None
+    hashes = (
+        {only: given}
+        if isinstance(given, str)
+        else {folder / portable(name): digest for name, digest in given.items()}
+    )
+    for digest in hashes.values():
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
+            raise UsageError(f"sha256 {digest!r} is not 64 hexadecimal digits")
+    return {path.resolve(): digest.lower() for path, digest in hashes.items()}
+
+
+def _known(known: KnownFailure, entry: Entry) -> KnownFailure:
+    """Refuse a known failure that belongs to no check, as it could never go stale."""
+    if not known.reason.strip():
+        raise UsageError(f"the known failure {known.rule} needs a reason")
+    known = replace(
+        known, check=known.check.lower(), rule=known.rule.lower(), precision=known.precision.lower()
+    )
+    checks = [check for check in checks_of(entry) if check.name != "evidence"]
+    own = [check for check in checks if check.name == known.check]
+    for what, value, valid in (
+        ("check", known.check, {check.name for check in checks}),
+        ("precision", known.precision, {check.precision for check in own}),
+        ("golden", known.golden, {check.golden for check in own}),
+    ):
+        if value not in valid and (value or what == "check"):
+            raise UsageError(f"known failure {known.rule}: {unknown(what, value, valid - {''})}")
+    return known
