@@ -1,0 +1,71 @@
+"""Rules for what a delegate call copies to and from the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_edgeconform.checks.findings import Finding
+from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.profiles.webgpu.elementwise import POINTWISE
+from pytest_edgeconform.profiles.webgpu.movement import CASTS
+from pytest_edgeconform.profiles.webgpu.rule import dims, names, numel, refused, wrong
+
+_COUNT = refused(
+    "io-count",
+    "pairs a call's arguments with its payload's by position",
+    "remove inputs that the model does not use, and return each tensor once",
+)
+_DTYPE = refused(
+    "io-dtype",
+    "copies tensors only, and converts none but int64, which it narrows to int32",
+    "pass float32, integer or bool tensors, and keep each size within one delegate",
+)
+_INPUT_LAYOUT = wrong(
+    "input-layout",
+    "reads every input as row-major",
+    "export with contiguous example inputs",
+)
+_OUTPUT_LAYOUT = wrong(
+    "output-layout",
+    "writes every output as row-major",
+    "return contiguous tensors",
+    "contiguous_outputs",
+)
+
+#: The method's dtype and the payload's, where they may differ. Half has a rule of its own.
+_CONVERTED = {("int64", "int32"), ("float32", "float16")}
+_IN_PLACE = {*POINTWISE, *CASTS, *names("clone where.self dim_order_ops:_clone_dim_order")}
+
+
+def findings(call: Node, payload: Graph) -> Iterator[Finding]:
+    given = [tensor for tensor in call.inputs if tensor is not None]
+    sides = (
+        ("input", given, payload.inputs, _INPUT_LAYOUT),
+        ("output", call.outputs, payload.outputs, _OUTPUT_LAYOUT),
+    )
+    for side, outer, inner, layout in sides:
+        if len(outer) != len(inner):
+            yield _COUNT.at(call, f"has {len(outer)} {side}s, and its payload {len(inner)}")
+            continue
+        for position, (tensor, copy) in enumerate(zip(outer, inner, strict=True)):
+            same = tensor.dtype == copy.dtype != "float16"
+            if not same and (tensor.dtype, copy.dtype) not in _CONVERTED:
+                yield _DTYPE.at(call, f"has {tensor.dtype} as {side} {position}")
+            if _order(tensor) and not _layout_blind(call, payload):
+                yield layout.at(call, f"has {tensor} as {side} {position}, which is not row-major")
+
+
+def _order(tensor: Tensor) -> list[int]:
+    """The dimensions longer than one from outermost to innermost, or none if in row-major order."""
+    order = [axis for axis in tensor.dim_order or () if dims(tensor)[axis] > 1]
+    return [] if order == sorted(order) else order
+
+
+def _layout_blind(call: Node, payload: Graph) -> bool:
+    """Whether each element stays in its place, in a layout that inputs and outputs share."""
+    outer = [tensor for tensor in call.tensors() if numel(tensor) > 1]
+    return len({(dims(tensor), *_order(tensor)) for tensor in outer}) == 1 and all(
+        numel(tensor) == 1 or (node.op in _IN_PLACE and not tensor.constant)
+        for node in payload.nodes
+        for tensor in node.tensors()
+    )

@@ -1,0 +1,130 @@
+"""Rules for ops that work element by element, for fills and for reductions."""
+
+from __future__ import annotations
+
+from pytest_edgeconform.profiles.webgpu.common import (
+    STRIDED,
+    WHOLE_WORDS,
+    dispatched,
+    floats,
+    ranked,
+    scalars,
+    typed,
+)
+from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refused
+
+
+@refused(
+    "broadcast",
+    "does not broadcast in comparisons and logical ops",
+    "expand both operands to the shape of the result, or compare with a Python number",
+)
+def _same_size(call: Call) -> str | bool:
+    differ = len({call.numel(0), call.numel(1), call.numel(OUT)}) > 1
+    return differ and f"broadcasts {list(call.shape(0))} with {list(call.shape(1))}"
+
+
+@refused(
+    "rounding-mode",
+    "has floor division only",
+    "use rounding_mode='floor', or plain division with no rounding_mode",
+)
+def _floor(call: Call) -> str | bool:
+    return call.arg(2) != "floor" and f"has rounding_mode={call.arg(2)!r}"
+
+
+def _axes(call: Call) -> list[int]:
+    """The reduced dimensions, sorted and not negative; none where the call names none."""
+    given = call.arg(1)
+    axes = given if isinstance(given, tuple) else () if given is None else (given,)
+    return sorted(int(axis) % len(call.shape(0)) for axis in axes)
+
+
+def _reduces(call: Call) -> str:
+    axes = _axes(call)
+    named = f"dimensions {axes}" if axes else "all dimensions, naming none,"
+    return f"reduces {named} of a tensor of rank {len(call.shape(0))}"
+
+
+_LAST = refused(
+    "reduce-last",
+    "finds extremes over the last dimension only, which must be named",
+    "permute or flatten so that the reduced dimension is last, and pass dim=-1",
+)
+
+
+@_LAST
+def _last_axis(call: Call) -> str | bool:
+    return _axes(call) != [len(call.shape(0)) - 1] and _reduces(call)
+
+
+#: A missing dim is read as 0, which is the last dimension of a vector.
+_last_index = _LAST(lambda call: len(call.shape(0)) > 1 and _last_axis.test(call))
+
+
+@refused(
+    "reduce-adjacent",
+    "sums over named, adjacent dimensions only",
+    "name the dimensions, and reduce those that are apart in separate calls",
+)
+def _adjacent(call: Call) -> str | bool:
+    axes = _axes(call)
+    return (not axes or axes[-1] - axes[0] != len(axes) - 1) and _reduces(call)
+
+
+_UNARY = typed("float32", 0, OUT)
+_BINARY = (typed("float32", 0, 1, OUT), STRIDED)
+_NOT_SCALAR = ranked(1, 16, 0)
+_BOOLS = typed("bool", 0, OUT)
+_FILLED = typed("float32", OUT)
+
+#: The ops whose result at one place depends on their operands at that place alone.
+POINTWISE: Table = {
+    **each("abs cos exp hardswish neg relu round rsqrt sigmoid sin sqrt tanh", _UNARY),
+    **each("clamp hardtanh", _UNARY, scalars(1, float, int), scalars(2, float, int)),
+    **each("pow.Tensor_Scalar", _UNARY, scalars(1, float, int)),
+    **each("gelu", *floats(0, OUT)),
+    **each("leaky_relu", *floats(0, OUT), scalars(1, float, int)),
+    **each("add.Tensor sub.Tensor mul.Tensor div.Tensor", *floats(0, 1, OUT), STRIDED),
+    **each("minimum pow.Tensor_Tensor", *_BINARY),
+    **each("div.Tensor_mode", _floor, *_BINARY),
+    **each(
+        "eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar",
+        *floats(0),
+        scalars(1, float, int),
+        dispatched(256),
+    ),
+    **each("eq.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor", typed("float32", 0, 1), _same_size),
+    **each("logical_not", _BOOLS, dispatched(256)),
+    **each("bitwise_not", _BOOLS, WHOLE_WORDS),
+    **each(
+        "logical_and logical_or bitwise_and.Tensor bitwise_or.Tensor",
+        typed("bool", 0, 1, OUT),
+        _same_size,
+        WHOLE_WORDS,
+    ),
+}
+
+TABLE: Table = {
+    **POINTWISE,
+    **each("zeros zeros_like ones ones_like", _FILLED),
+    **each("full full_like", _FILLED, scalars(1, float, int)),
+    **each("scalar_tensor", _FILLED, scalars(0, float, int)),
+    **each("amax amin", _UNARY, _NOT_SCALAR, _last_axis),
+    **each(
+        "argmax argmin",
+        typed("float32", 0),
+        typed("int32", OUT),
+        _NOT_SCALAR,
+        _last_index,
+        scalars(1, int),
+    ),
+    **each("sum.dim_IntList mean.dim", *floats(0, OUT), _NOT_SCALAR, _adjacent),
+    **each(
+        "_softmax _log_softmax",
+        *floats(0, OUT),
+        _NOT_SCALAR,
+        scalars(1, int),
+        dispatched(256, "lines", lambda call: call.numel(0) // call.shape(0)[call.arg(1)]),
+    ),
+}

@@ -1,0 +1,152 @@
+"""Rules for ops that move, pick or cast elements."""
+
+from __future__ import annotations
+
+from pytest_edgeconform.profiles.webgpu.common import (
+    STRIDED,
+    WHOLE_WORDS,
+    dispatched,
+    in_words,
+    ranked,
+    read_as,
+    scalars,
+    typed,
+)
+from pytest_edgeconform.profiles.webgpu.rule import (
+    OUT,
+    Call,
+    Check,
+    Table,
+    each,
+    nbytes,
+    numel,
+    refused,
+    wrong,
+)
+
+_MIXED = wrong(
+    "mixed-dtypes",
+    "copies the bits without converting them",
+    "cast the operands to one type first",
+)
+
+
+def _moves(*positions: int) -> tuple[Check, ...]:
+    """For a shader that copies words, which is right for int32 as for float32."""
+
+    def mixed(call: Call) -> str | bool:
+        dtypes = {value.dtype for value in call.values(*positions, OUT)}
+        return len(dtypes) > 1 and "mixes float32 and int32"
+
+    return typed("float32 int32", *positions, OUT), STRIDED, _MIXED(mixed)
+
+
+@_MIXED
+def _pad_value(call: Call) -> str | bool:
+    return call.arg(0).dtype == "int32" and bool(call.arg(2)) and "pads integers with a float"
+
+
+@refused("negative-pad", "cannot crop by padding", "slice to crop, and pad only to grow")
+def _pad_sizes(call: Call) -> str | bool:
+    return any(size < 0 for size in call.arg(1)) and f"has the pads {list(call.arg(1))}"
+
+
+@refused(
+    "expand-size",
+    "needs every size of an expand written out",
+    "replace -1 and dynamic sizes with fixed ones, or let the next op broadcast",
+)
+def _expand_sizes(call: Call) -> str | bool:
+    sizes = call.arg(1)
+    return (isinstance(sizes, list) or -1 in sizes) and "has a size that is -1 or dynamic"
+
+
+@refused(
+    "index-form",
+    "indexes only a vector, with one tensor of integers",
+    "use index_select, gather or embedding",
+)
+def _index_form(call: Call) -> str | bool:
+    indices = call.values(1)
+    plain = len(call.shape(0)) == len(indices) == 1 and indices[0].dtype == "int32"
+    return not plain and f"indexes {call.arg(0)} with {', '.join(map(str, indices))}"
+
+
+@wrong(
+    "negative-index",
+    "does not count negative indices from the end",
+    "add the length of the vector to them",
+)
+def _index_sign(call: Call) -> str | bool:
+    indices = call.constant(1)
+    return indices is not None and bool(indices.min() < 0) and "has a negative index"
+
+
+def _converts(call: Call) -> bool:
+    return bool(call.arg(0).dtype != call.arg(OUT).dtype)
+
+
+_CASTS = {("float32", "int32"), ("int32", "float32"), ("bool", "float32")}
+_CASTS |= {("int8", "uint8"), ("uint8", "int8")}
+
+
+@refused(
+    "cast",
+    "casts only between float32 and int32, and from bool to float32",
+    "compare with zero to get a bool, and go from bool to int32 through float32",
+)
+def _cast(call: Call) -> str | bool:
+    source, target = call.arg(0).dtype, call.arg(OUT).dtype
+    return _converts(call) and (source, target) not in _CASTS and f"casts {source} to {target}"
+
+
+def _cast_count(call: Call, source: str) -> int:
+    return call.numel(0) if _converts(call) and call.arg(0).dtype in source.split() else 0
+
+
+#: The ops that are one copy between buffers, with no shader.
+COPIES: Table = each(
+    "view_copy clone alias_copy squeeze_copy.dims unsqueeze_copy dim_order_ops:_clone_dim_order",
+    WHOLE_WORDS,
+)
+
+CASTS: Table = each(
+    "_to_copy dim_order_ops:_to_dim_order_copy",
+    _cast,
+    in_words("bytes", lambda call: nbytes(call.arg(OUT))),
+    dispatched(64, count=lambda call: _cast_count(call, "float32 int32")),
+    dispatched(256, count=lambda call: _cast_count(call, "bool")),
+)
+
+TABLE: Table = {
+    **COPIES,
+    **CASTS,
+    **each("permute permute_copy flip repeat", *_moves(0)),
+    **each("expand_copy", _expand_sizes, *_moves(0)),
+    **each("select_copy.int", *_moves(0), scalars(2, int, float), dispatched(64)),
+    **each("slice_copy.Tensor", *_moves(0), scalars(4, int, float), dispatched(64)),
+    **each("split_with_sizes_copy", *_moves(0), scalars(1, tuple), read_as(int, 2), dispatched(64)),
+    **each(
+        "cat",
+        *_moves(0),
+        scalars(1, int),
+        dispatched(64, "elements in one input", lambda call: max(map(numel, call.values(0)))),
+    ),
+    **each(
+        "constant_pad_nd",
+        *_moves(0),
+        ranked(1, 4, 0),
+        scalars(1, tuple),
+        scalars(2, float, int),
+        _pad_sizes,
+        _pad_value,
+    ),
+    **each("pixel_shuffle", *_moves(0), scalars(1, int)),
+    **each("where.self", typed("bool uint8", 0), *_moves(1, 2), dispatched(64)),
+    **each("embedding", *_moves(0), typed("int32", 1)),
+    **each(
+        "gather", *_moves(0), ranked(1, 8, 0), scalars(1, int), typed("int32", 2), dispatched(256)
+    ),
+    **each("index_select", *_moves(0), ranked(1, 8, 0), scalars(1, int), typed("int32", 2)),
+    **each("index.Tensor", _index_form, *_moves(0), dispatched(64), _index_sign),
+}
