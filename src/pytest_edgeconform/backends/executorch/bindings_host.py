@@ -8,8 +8,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
+from pytest_edgeconform.backends.executorch.arrays import to_array, to_value, unpermuted
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -53,19 +52,10 @@ class Host:
     def run(self, method: str, inputs: Sequence[Array], forms: Sequence[Any]) -> list[Array]:
         """Each of ``forms`` is ``"scalar"``, a dimension order, or ``None`` for row-major."""
         values = [_value(array, form) for array, form in zip(inputs, forms, strict=True)]
-        return [_array(output) for output in self._methods[method](values)]
+        return [to_array(output) for output in self._methods[method](values)]
 
 
 def _value(array: Array, form: Any) -> Any:
-    if form == "scalar":
-        return array.item()
-    order = form or list(range(array.ndim))
-    stored = torch.from_numpy(array.transpose(order).copy())
-    return stored.permute([order.index(axis) for axis in range(array.ndim)])
-
-
-def _array(output: Any) -> Array:
-    if not isinstance(output, torch.Tensor):
-        return np.empty(0) if output is None else np.asarray(output)
-    array: Array = (output.float() if output.dtype == torch.bfloat16 else output).numpy()
-    return array
+    if isinstance(form, list):
+        return unpermuted(to_value(array.transpose(form), scalar=False), form)
+    return to_value(array, scalar=form == "scalar")
