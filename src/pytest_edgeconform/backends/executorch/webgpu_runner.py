@@ -1,13 +1,132 @@
-"""Runs a WebGPU program."""
+"""Runs a WebGPU program: on the real runtime if the user has one, else on the reference."""
 
 from __future__ import annotations
 
-from pytest_edgeconform.backends.base import Runner, Settings
-from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.formats.graph import Model
+import functools
+import importlib.util
+import mmap
+import os
+import shutil
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pytest_edgeconform.backends.executorch.bindings import BindingsRunner
+from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
+from pytest_edgeconform.errors import EdgeError, Unavailable, install_hint
+from pytest_edgeconform.formats import pte
+from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.backends.base import Runner, Settings
+    from pytest_edgeconform.checks.policy import Policy
+    from pytest_edgeconform.formats.graph import Array, Model
+
+RUNNER_VARIABLE = "EDGECONFORM_WEBGPU_RUNNER"
+
+#: ``relu(a @ b) - a`` for two float32[4,4] inputs, lowered with ``WebGPUPartitioner``.
+KNOWN_ANSWER = Path(__file__).with_name("webgpu_known_answer.pte")
+
+#: Text that only the WebGPU runtime has. The Vulkan runtime registers the same delegate id.
+_MARK = b"WebGPU prepack: "
+_DEVICE_ERROR = "WebGPU device error"
+
+
+class RealRunner:
+    """The real runtime, in an executable or else in the Python bindings."""
+
+    level = Level.RUNTIME
+    findings: Sequence[Finding] = ()
+
+    def __init__(self, model: Model, executable: Path | None) -> None:
+        env = vulkan_env()
+        drivers = env.get("VK_DRIVER_FILES", "").split(os.pathsep)
+        adapter = "WebGPU on " + (" or ".join(Path(d).stem for d in drivers) or "its default GPU")
+        self._runner = (
+            ExecutableRunner(model, executable, adapter=adapter, env=env)
+            if executable
+            else BindingsRunner(model, adapter=adapter, env=env)
+        )
+        self.adapter = self._runner.adapter
+        try:
+            self._heed_log()
+        except Refused:
+            self.close()
+            raise
+
+    def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
+        outputs = self._runner.run(inputs, method)
+        self._heed_log()
+        return outputs
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _heed_log(self) -> None:
+        """When the GPU rejects its work, the runtime prints that and reports success."""
+        for line in self._runner.log.splitlines():
+            if line.startswith(_DEVICE_ERROR):
+                message = f"the GPU rejects the work, which the runtime does not report\n{line}"
+                raise Refused([Finding(Kind.WRONG, "webgpu.device-error", message)])
 
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
-    from pytest_edgeconform.backends.executorch import reference
-
+    if named := settings["runner"] or os.environ.get(RUNNER_VARIABLE):
+        if not (found := shutil.which(os.path.expanduser(named))):
+            raise Unavailable(f"the WebGPU runner {named} is not an executable file")
+        executable = Path(found).absolute()
+        if failure := _failure(executable):
+            raise Unavailable(f"the WebGPU runner {named} {failure}")
+        return RealRunner(model, executable)
+    if bindings_have_runtime():
+        if not (failure := _failure(None)):
+            return RealRunner(model, None)
+        message = f"using the reference executor: the WebGPU runtime in your bindings {failure}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    try:
+        from pytest_edgeconform.backends.executorch import reference
+    except ImportError as error:
+        raise Unavailable(
+            f"running for webgpu needs torch ({error}); install it with: "
+            f"{install_hint('executorch')}, or name an executor_runner with the setting runner"
+        ) from error
     return reference.open_runner(model, settings, policy)
+
+
+def bindings_have_runtime() -> bool:
+    """Looks into the package's libraries, which is much quicker than importing it."""
+    spec = importlib.util.find_spec("executorch")
+    return any(
+        _marked(library)
+        for package in (spec and spec.submodule_search_locations) or ()
+        for folder in ("lib", "extension/pybindings")
+        for library in Path(package, folder).glob("*")
+        if {".so", ".dylib"} & set(library.suffixes)
+        and library.is_file()
+        and library.stat().st_size
+    )
+
+
+def _marked(library: Path) -> bool:
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(_MARK) >= 0
+
+
+@functools.cache
+def _failure(executable: Path | None) -> str:
+    """Why the runtime cannot be trusted, if so. With no usable adapter it returns garbage."""
+    left = np.arange(-8, 8, dtype=np.float32).reshape(4, 4)
+    right = left.T % 5 - 2
+    try:
+        with closing(RealRunner(pte.read(KNOWN_ANSWER), executable)) as runner:
+            (answer,) = runner.run([left, right], "forward")
+    except EdgeError as error:
+        return f"cannot run a known-answer program: {error}"
+    if np.array_equal(answer, np.maximum(left @ right, 0) - left):
+        return ""
+    return f"gets a known-answer program wrong, as it does with no usable GPU; {DRIVER_ADVICE}"

@@ -153,7 +153,9 @@ def _half(call: Call) -> str | bool:
 
 @refused("empty-tensor", "cannot bind an empty buffer", "leave the empty tensor out of the model")
 def _empty(call: Call) -> str | bool:
-    return not all(map(numel, call.node.tensors())) and "has a tensor with no elements"
+    # Further outputs, such as a batch norm's statistics, may be empty and are then not bound.
+    bound = (*filter(None, call.node.inputs), call.node.outputs[0])
+    return not all(map(numel, bound)) and "has a tensor with no elements"
 
 
 @BUFFER
