@@ -1,0 +1,38 @@
+"""LiteRT: its GPU accelerator and its CPU kernels."""
+
+from pytest_edgeconform.backends.base import Backend
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.params import Param
+
+_WEIGHTS = Param("weights", "float32", "how the weights are stored", ("float32", "float16"))
+_PROFILE = Param(
+    "profile",
+    "accelerator",
+    "the accelerator's own rules, or those and the limits of older phones",
+    ("accelerator", "conservative"),
+)
+
+GPU = Backend(
+    name="litert-gpu",
+    format="tflite",
+    lower_extra="litert",
+    run_extra="litert",
+    lowerer=f"{__name__}.lowering",
+    runner=f"{__name__}.runners:GpuRunner",
+    profile="pytest_edgeconform.profiles.litert:profile",
+    policy=Policy(cpu_kernels=False),
+    precisions=("fp16", "fp32"),
+    lower_settings=(_WEIGHTS,),
+    run_settings=(_PROFILE,),
+)
+
+CPU = Backend(
+    name="litert-cpu",
+    format="tflite",
+    lower_extra="litert",
+    run_extra="litert",
+    lowerer=f"{__name__}.lowering",
+    runner=f"{__name__}.runners:CpuRunner",
+    profile="pytest_edgeconform.profiles.litert:cpu_profile",
+    lower_settings=(_WEIGHTS,),
+)

@@ -1,0 +1,128 @@
+"""The worker's side: LiteRT's two runtimes behind the same ``load`` and ``run``."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ai_edge_litert
+import numpy as np
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+#: Its square is odd and past 2048, so fp16 cannot hold it.
+_ROUNDED = 47
+
+
+class Accelerator:
+    """LiteRT's ``CompiledModel`` on the GPU."""
+
+    def __init__(self, precision: str) -> None:
+        from ai_edge_litert import compiled_model
+
+        self._api = compiled_model
+        self._environment = compiled_model.Environment.create()
+        self._gpu_options = compiled_model.GpuOptions(enforce_f32=precision == "fp32")
+        self._model: Any = None
+
+    def known_answer(self) -> dict[str, Any]:
+        """Square four numbers. Raises unless they come out right; says if they were rounded."""
+        from ai_edge_litert.schema_py_generated import MulOptionsT
+
+        from pytest_edgeconform.backends.litert.author import Author
+
+        values = np.array([[1, -2, 3, _ROUNDED]], np.float32)
+        author = Author()
+        square = author.tensor(values.shape)
+        author.op(
+            "MUL", [author.input(values.shape), author.constant(values)], [square], MulOptionsT()
+        )
+        self.load(author.finish([square]), fallback=False)
+        (obtained,) = self.run(None, {"t1": values}, ["t0"])
+        if not np.allclose(obtained, values**2, rtol=1e-3, atol=0):
+            raise ArithmeticError(f"the squares of {values[0]} came out as {obtained[0]}")
+        rounded = bool(obtained[0, -1] != _ROUNDED**2)
+        return {"version": ai_edge_litert.__version__, "precision": "fp16" if rounded else "fp32"}
+
+    def load(self, source: str | bytes, fallback: bool, last_node: int | None = None) -> None:
+        """Compile a file or its bytes. Nodes after ``last_node`` are kept off the GPU."""
+        os.environ["LITERT_GPU_DEBUG_END_NODE"] = "" if last_node is None else str(last_node)
+        kinds, compiled = self._api.HardwareAccelerator, self._api.CompiledModel
+        options = self._api.Options(
+            kinds.GPU | kinds.CPU if fallback else kinds.GPU, gpu_options=self._gpu_options
+        )
+        create = compiled.from_file if isinstance(source, str) else compiled.from_buffer
+        self._model = None
+        self._model = create(source, environment=self._environment, options=options)
+
+    def run(
+        self, key: str | None, inputs: Mapping[str, Array], outputs: Sequence[str]
+    ) -> list[Array]:
+        """``key`` names the signature, and is ``None`` for a file that has none."""
+        model = self._model
+        key = next(iter(model.get_signature_list())) if key is None else key
+        for name, details in model.get_input_tensor_details(key).items():
+            if tuple(details["shape"]) != inputs[name].shape:
+                model.resize_input_tensor_by_name(key, name, inputs[name].shape, strict=False)
+        given = {name: model.create_input_buffer_by_name(key, name) for name in inputs}
+        taken = {name: model.create_output_buffer_by_name(key, name) for name in outputs}
+        # As bytes, because the buffers' own conversions lack int16, int64 and more.
+        for name, array in inputs.items():
+            given[name].write(np.frombuffer(array.tobytes(), np.uint8))
+        model.run_by_name(key, given, taken)
+        return [_read(taken[name]) for name in outputs]
+
+
+def _read(buffer: Any) -> Array:
+    details = buffer.get_tensor_details()
+    dtype, shape = np.dtype(details["dtype"]), details["shape"]
+    array: Array = buffer.read(math.prod(shape) * dtype.itemsize, np.uint8)
+    return array.view(dtype).reshape(shape)
+
+
+class Interpreter:
+    """LiteRT's ``Interpreter`` on the CPU. With ``keep`` it keeps every tensor of a run."""
+
+    def __init__(self, keep: bool = False) -> None:
+        from ai_edge_litert import interpreter
+
+        self._api, self._keep = interpreter, keep
+        self._model: Any = None
+
+    def version(self) -> str:
+        return str(ai_edge_litert.__version__)
+
+    def load(self, source: str | bytes) -> None:
+        resolvers = self._api.OpResolverType
+        self._model = self._api.Interpreter(
+            **{"model_path" if isinstance(source, str) else "model_content": source},
+            num_threads=os.cpu_count(),
+            experimental_preserve_all_tensors=self._keep,
+            experimental_op_resolver_type=(
+                resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES if self._keep else resolvers.AUTO
+            ),
+        )
+        self._model.allocate_tensors()
+
+    def run(
+        self, key: str | None, inputs: Mapping[str, Array], outputs: Sequence[str]
+    ) -> list[Array]:
+        model = self._model
+        if key is not None:
+            results = model.get_signature_runner(key)(**inputs)
+            return [results[name] for name in outputs]
+        # With no signature, names may repeat or be missing; the order is the graph's own.
+        slots = [details["index"] for details in model.get_input_details()]
+        for slot, array in zip(slots, inputs.values(), strict=True):
+            model.resize_tensor_input(slot, array.shape)
+        model.allocate_tensors()
+        for slot, array in zip(slots, inputs.values(), strict=True):
+            model.set_tensor(slot, array)
+        model.invoke()
+        return [model.get_tensor(details["index"]) for details in model.get_output_details()]
+
+    def tensors(self, subgraph: int, indices: Sequence[int]) -> list[Array]:
+        return [self._model.get_tensor(index, subgraph) for index in indices]

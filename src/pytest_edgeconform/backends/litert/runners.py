@@ -1,0 +1,121 @@
+"""Loads and runs a file on LiteRT, in a worker process."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.backends.litert import reasons
+from pytest_edgeconform.checks.coverage import listed
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import Unavailable
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
+from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+_ENGINES = f"{__package__}.engines"
+
+
+class _Runner:
+    level = Level.RUNTIME
+
+    def __init__(self, model: Model, worker: Worker) -> None:
+        self.model, self.worker = model, worker
+        self.adapter = ""
+        self.findings: list[Finding] = []
+
+    def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
+        graph = self.model.methods[method]
+        given = {tensor.name: array for tensor, array in zip(graph.inputs, inputs, strict=True)}
+        wanted = [tensor.name for tensor in graph.outputs]
+        outputs: list[Array]
+        outputs, log = self._call("run", graph.details["signature"], given, wanted)
+        if faults := reasons.device_errors(log):
+            raise Refused(faults)
+        return outputs
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _call(self, action: str, *arguments: object) -> tuple[Any, str]:
+        """The result, and what the runtime logged meanwhile. A failure or a crash is a verdict."""
+        start = len(self.worker.log)
+        try:
+            result = self.worker.call(action, *arguments)
+        except (WorkerError, WorkerDied) as error:
+            crashed = re.search(r"crashed with signal (\d+)", str(error))
+            # A time-out, or a kill for want of memory, says nothing about the file.
+            if isinstance(error, WorkerDied) and (not crashed or int(crashed[1]) == signal.SIGKILL):
+                raise
+            summary = f"it {crashed[0]}" if crashed else str(error)
+            log = self.worker.log[start:]
+            raise Refused(reasons.failure(self.model, action, summary, log)) from None
+        return result, self.worker.log[start:]
+
+    @contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+
+class CpuRunner(_Runner):
+    """With ``keep``, the worker holds on to every tensor of a run."""
+
+    def __init__(
+        self, model: Model, settings: Settings, policy: Policy, keep: bool = False
+    ) -> None:
+        super().__init__(model, Worker(f"{_ENGINES}:Interpreter", keep))
+        with self._closed_on_error():
+            self.adapter = f"LiteRT {self.worker.call('version')}, CPU"
+            self._call("load", model.path)
+
+
+class GpuRunner(_Runner):
+    """Compiles for the GPU alone, unless the policy lets ops stay on the CPU."""
+
+    def __init__(self, model: Model, settings: Settings, policy: Policy) -> None:
+        precision = settings["precision"]
+        super().__init__(model, Worker(f"{_ENGINES}:Accelerator", precision, env=vulkan_env()))
+        with self._closed_on_error():
+            self._trust(precision)
+            _, log = self._call(
+                "load", model.path, policy.cpu_kernels or bool(policy.allowed_cpu_ops)
+            )
+            if faults := reasons.device_errors(log):
+                raise Refused(faults)
+        self.findings += reasons.idle_gpu(log)
+        self.findings += [
+            finding
+            for finding in reasons.fallbacks(model, log)
+            if not (policy.cpu_kernels or listed(finding.op, policy.allowed_cpu_ops))
+        ]
+
+    def stop_after(self, index: int) -> None:
+        """Compile again, with the nodes after this one on the CPU."""
+        self._call("load", self.model.path, True, index)
+
+    def _trust(self, precision: str) -> None:
+        """The known-answer test. It also tells a missing driver from an unsupported op."""
+        try:
+            answer = self.worker.call("known_answer")
+        except (WorkerError, WorkerDied) as error:
+            cause = reasons.complaints(self.worker.log) or [str(error)]
+            raise Unavailable(
+                f"LiteRT's GPU accelerator does not work here ({cause[0]}); {DRIVER_ADVICE}"
+            ) from None
+        self.adapter = f"LiteRT {answer['version']} GPU, {reasons.adapter(self.worker.log)}"
+        if answer["precision"] != precision:
+            message = f"this adapter computes in {answer['precision']} when asked for {precision}"
+            remedy = f"check at {answer['precision']}, or use another driver: {DRIVER_ADVICE}"
+            self.findings.append(Finding(Kind.UNVERIFIED, "litert.precision", message, remedy))
