@@ -24,9 +24,12 @@ def listening(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextmanager
-def step(title: str) -> Iterator[None]:
-    """Mention ``title`` while the block runs. Whole lines suit a terminal and a CI log alike."""
-    start, done = time.monotonic(), threading.Event()
+def step(title: str, since: float | None = None) -> Iterator[None]:
+    """Mention ``title`` while the block runs. Whole lines suit a terminal and a CI log alike.
+
+    ``since`` is the ``time.monotonic`` at which the work began, if that was earlier.
+    """
+    start, done = since or time.monotonic(), threading.Event()
 
     def say(state: str) -> None:
         for listener in _listeners[-1:]:

@@ -43,7 +43,7 @@ class Program:
     #: keywords if it has a parameter for every input name, and by position otherwise.
     module: Callable[..., Module] | None = None
     #: ``(sample) -> inputs``: a mapping, a tuple or one array. Default: the sample itself. It may
-    #: name ``model``, the untouched one.
+    #: name ``model``, the untouched one, and the recipe's ``tables``.
     feed: Callable[..., Any] | None = None
     #: ``(model) -> outputs`` through upstream's own entry point. It may name ``inputs`` (tensors by
     #: name) and ``sample``. Default: ``module`` on the inputs.

@@ -4,6 +4,7 @@ from pytest_edgeconform.rewrites.base import Rewrite, RewriteError, rewrite
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.frozen import freeze
 from pytest_edgeconform.rewrites.layout import contiguous_outputs
+from pytest_edgeconform.rewrites.names import rebind
 from pytest_edgeconform.rewrites.norms import (
     add_zero_bias,
     flatten_layer_norm,
@@ -26,6 +27,7 @@ __all__ = [
     "fp16_safe_norm",
     "freeze",
     "pad_layer_norm",
+    "rebind",
     "replace_calls",
     "require_fired",
     "resize_by_matmul",

@@ -1,1 +1,13 @@
 """One pytest run: its options, its cases and its results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+#: What a test has sent, and the attribute of its report that then holds it.
+SENT: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
+ATTRIBUTE = "edgeconform"
+#: The fixture that makes a test one of ours, and is parametrised with its cases.
+CASE = "edge_case"

@@ -9,16 +9,18 @@ import pytest
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Result
 from pytest_edgeconform.report.run import Outcome, Record
+from pytest_edgeconform.session import SENT
 from pytest_edgeconform.session.options import options_of
 
-#: The attribute of a test report that holds what a test sent.
-ATTRIBUTE = "edgeconform"
-SENT: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
+#: Each test's place in the collection, which is the same in every process of a run.
+_ORDER: pytest.StashKey[dict[pytest.Item, int]] = pytest.StashKey()
 
 
 def sent(item: pytest.Item) -> dict[str, Any]:
     """What goes with the item's next report. It may hold only what xdist can send."""
-    return item.stash.setdefault(SENT, {})
+    if _ORDER not in item.config.stash:
+        item.config.stash[_ORDER] = {one: place for place, one in enumerate(item.session.items)}
+    return item.stash.setdefault(SENT, {"order": item.config.stash[_ORDER].get(item, 0)})
 
 
 def record(item: pytest.Item, result: Result) -> None:

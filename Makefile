@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: sam2 test matrix lint setup benchmark
+
+sam2: .venv/.suites
+	$(BIN)/pytest suites/sam2 --backend webgpu
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile
+
+matrix: setup
+	$(BIN)/pytest examples/models --backend all
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/.dev .venv/vulkan
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+
+.venv/.suites: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[suites]'
+	touch $@
+
+# The requirements of depth-anything-3 conflict with ours; only tests and stand-ins use it.
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	$(PIP) --no-deps depth-anything-3
+	touch $@ .venv/.suites
+
+# Software Vulkan, where the plugin looks for it.
+.venv/vulkan: | $(BIN)/python
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge mesa-lavapipe=26.2.3; \
+	else \
+		echo "micromamba is not installed, so there is no software Vulkan; tests that need a GPU will skip"; \
+	fi

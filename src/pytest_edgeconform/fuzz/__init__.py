@@ -1,0 +1,14 @@
+"""Hypothesis strategies for prompts, and a check that padding them changes nothing."""
+
+from pytest_edgeconform.fuzz.padding import assert_padding_invariant, padding_result
+from pytest_edgeconform.fuzz.strategies import Point, Prompt, pad_tokens, prompts, token_sequences
+
+__all__ = [
+    "Point",
+    "Prompt",
+    "assert_padding_invariant",
+    "pad_tokens",
+    "padding_result",
+    "prompts",
+    "token_sequences",
+]

@@ -1,0 +1,121 @@
+"""Runs a lowering beside the tests, in a copy of this process.
+
+An exported program cannot be sent to a fresh interpreter unchanged, and a fork also shares the
+converter's imports. The copy keeps a converter's crashes, logs and global settings to itself.
+"""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import torch
+
+from pytest_edgeconform import progress
+from pytest_edgeconform.checks.findings import Finding, Refused
+from pytest_edgeconform.errors import EdgeError
+
+_LOG_LINES = 40
+
+
+class LoweringFailed(EdgeError):
+    """The converter raised, crashed or hung."""
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+    findings: list[Finding]
+
+
+class Forked:
+    """Starts ``work`` at once. ``stem`` is a path, with no suffix, for its log and its failure."""
+
+    def __init__(self, title: str, work: Callable[[], None], stem: Path, timeout: float) -> None:
+        self.title, self.timeout = title, timeout
+        self._log, self._failure = Path(f"{stem}.log"), Path(f"{stem}.failure")
+        self._started = time.monotonic()
+        context = multiprocessing.get_context("fork")
+        self._process = context.Process(target=self._run, args=(work, os.getpid()))
+        self._process.start()
+
+    @property
+    def running(self) -> bool:
+        return self._process.is_alive()
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text("utf-8", "replace") if self._log.exists() else ""
+
+    def wait(self) -> None:
+        with progress.step(self.title, self._started):
+            self._process.join(max(0.0, self._started + self.timeout - time.monotonic()))
+        status = self._process.exitcode
+        self.close()
+        if status == 0:
+            return
+        if status is None:
+            cause = f"it took more than {self.timeout:g} s (--edge-timeout)"
+        elif status < 0:
+            cause = f"the converter was killed by {signal.Signals(-status).name}"
+        else:
+            cause = f"the converter exited with status {status}"
+            # A full disk can keep the failure from being written.
+            with suppress(OSError, msgspec.DecodeError):
+                failure = msgspec.json.decode(self._failure.read_bytes(), type=_Failure)
+                if failure.findings:
+                    print(self.log)
+                    raise Refused(failure.findings)
+                cause = failure.message
+        tail = "".join(f"\n  | {line}" for line in self.log.splitlines()[-_LOG_LINES:])
+        raise LoweringFailed(f"{self.title} failed: {cause}{tail}")
+
+    def close(self) -> None:
+        """End the process, and any that it started."""
+        if self.running:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid or 0, signal.SIGKILL)
+            self._process.kill()
+        self._process.join()
+
+    def _run(self, work: Callable[[], None], parent: int) -> None:
+        os.setsid()
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        # OpenMP's threads do not survive a fork; asking for one keeps clear of them.
+        torch.set_num_threads(1)
+        _redirect(self._log)
+        try:
+            work()
+        except Exception as error:
+            expected = isinstance(error, EdgeError | OSError)
+            if not expected:
+                traceback.print_exc()
+            message = str(error) if expected else f"{type(error).__name__}: {error}"
+            findings = error.findings if isinstance(error, Refused) else []
+            self._failure.write_bytes(msgspec.json.encode(_Failure(message, findings)))
+            raise SystemExit(1) from None
+
+
+def _redirect(log: Path) -> None:
+    stream = log.open("w", buffering=1, encoding="utf-8", errors="replace")
+    for descriptor in (1, 2):
+        os.dup2(stream.fileno(), descriptor)
+    sys.stdout = sys.stderr = stream
+    logging.basicConfig(stream=stream, force=True)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os.killpg(0, signal.SIGKILL)

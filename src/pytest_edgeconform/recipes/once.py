@@ -1,0 +1,32 @@
+"""Memoises a method, its failure included."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def once(method: F) -> F:
+    """Run once for each object and positional arguments.
+
+    A failure is raised again as the same object, so that it costs nothing more and a front end can
+    tell that it has already reported it.
+    """
+
+    @functools.wraps(method)
+    def remembering(self: object, *args: Any) -> Any:
+        memory = vars(self).setdefault(f"_once_{method.__name__}", {})
+        if args not in memory:
+            try:
+                memory[args] = (method(self, *args), None)
+            except Exception as error:
+                memory[args] = (None, error)
+        value, failure = memory[args]
+        if failure is not None:
+            raise failure
+        return value
+
+    return cast("F", remembering)

@@ -1,0 +1,85 @@
+"""Between a program's declared inputs and outputs, and what PyTorch modules take and return."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from pytest_edgeconform.checks.compare import describe
+from pytest_edgeconform.errors import UsageError
+from pytest_edgeconform.recipes.recipe import Program
+from pytest_edgeconform.recipes.variant import specs
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+
+def to_array(value: Any) -> Array:
+    """A row-major array that shares no memory with a tensor, which its model might reuse."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone(memory_format=torch.contiguous_format).numpy()
+    return np.asarray(value, order="C")
+
+
+def by_name(values: Any, names: Sequence[str], what: str) -> list[Any]:
+    """The named entries of a mapping, or a sequence of just that length, or one value."""
+    if isinstance(values, Mapping):
+        if absent := [name for name in names if values.get(name) is None]:
+            raise UsageError(f"{what} lack {', '.join(absent)}; they hold {', '.join(values)}")
+        return [values[name] for name in names]
+    found = list(values) if isinstance(values, tuple | list) else [values]
+    if len(found) != len(names):
+        raise UsageError(f"{what} number {len(found)}, but {list(names)} are declared")
+    return found
+
+
+def checked_inputs(program: Program, inputs: Mapping[str, Any], what: str) -> dict[str, Array]:
+    """The program's inputs as arrays in call order, each held against its spec and range."""
+    values = by_name(inputs, list(program.inputs), what)
+    arrays = dict(zip(program.inputs, map(to_array, values), strict=True))
+    for name, spec in specs(program.inputs).items():
+        if not spec.admits(arrays[name]):
+            raise UsageError(f"{what} give {name} as {describe(arrays[name])}, expected {spec}")
+        for dim, size in zip(spec.shape, arrays[name].shape, strict=True):
+            low, high = program.dynamic[dim] if isinstance(dim, str) else (dim, dim)
+            if not low <= size <= high:
+                raise UsageError(f"{what} give {dim} the size {size}, outside {low} to {high}")
+    return arrays
+
+
+def to_tensors(program: Program, inputs: Mapping[str, Array]) -> dict[str, torch.Tensor]:
+    """Copies in the declared layouts; a model may write to its inputs."""
+    tensors = {}
+    for name, spec in specs(program.inputs).items():
+        order = spec.dim_order or tuple(range(len(spec.shape)))
+        stored = torch.from_numpy(inputs[name].transpose(order).copy())
+        tensors[name] = stored.permute(np.argsort(order).tolist())
+    return tensors
+
+
+def to_outputs(program: Program, result: Any) -> dict[str, Array]:
+    values = by_name(result, list(program.outputs), f"the results of {program.name}")
+    return dict(zip(program.outputs, map(to_array, values), strict=True))
+
+
+class Flat(torch.nn.Module):
+    """A module as converters want it: tensors by position in, a tuple of tensors out."""
+
+    def __init__(self, module: torch.nn.Module, program: Program) -> None:
+        super().__init__()
+        self.inner = module
+        self.inputs, self.outputs = list(program.inputs), list(program.outputs)
+        self.what = f"the results of {program.name}"
+        self.keywords = set(self.inputs) <= set(inspect.signature(module.forward).parameters)
+        self.eval()
+
+    def forward(self, *args: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if self.keywords:
+            result = self.inner(**dict(zip(self.inputs, args, strict=True)))
+        else:
+            result = self.inner(*args)
+        return tuple(by_name(result, self.outputs, self.what))

@@ -1,0 +1,233 @@
+"""A recipe with every choice made: one backend, its settings, the parameters and the weights."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pytest_edgeconform import backends
+from pytest_edgeconform.backends.base import Backend
+from pytest_edgeconform.checks.contract import Spec
+from pytest_edgeconform.checks.coverage import require_known_ops
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import UsageError, unknown
+from pytest_edgeconform.params import Param, resolve
+from pytest_edgeconform.recipes.code import CodePin
+from pytest_edgeconform.recipes.pins import Pin
+from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn, Target
+from pytest_edgeconform.rewrites.base import Rewrite
+
+T = TypeVar("T")
+
+
+def targets(recipe: Recipe) -> dict[str, Target]:
+    listed = (Target(entry) if isinstance(entry, str) else entry for entry in recipe.backends)
+    return {backends.get(target.backend).name: target for target in listed}
+
+
+def specs(declared: Mapping[str, str]) -> dict[str, Spec]:
+    return {name: Spec.parse(text) for name, text in declared.items()}
+
+
+@dataclass(eq=False)
+class Variant:
+    """It loads nothing, so it serves at collection."""
+
+    recipe: Recipe
+    backend: Backend
+    given_params: Mapping[str, object] = field(default_factory=dict)
+    given_settings: Mapping[str, object] = field(default_factory=dict)
+    #: Whether stand-in weights were asked for. A recipe that has none keeps its real ones.
+    wants_standin: bool = False
+
+    def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
+        """Call one of the recipe's functions with ``args``, and the keywords that it names."""
+        known = {**self.params, "backend": self.backend.name, "standin": bool(self.standin)} | extra
+        named = list(inspect.signature(function).parameters)[len(args) :]
+        return function(*args, **{name: known[name] for name in named if name in known})
+
+    def value(self, dynamic: Dynamic[T]) -> T:
+        return self.call(dynamic) if callable(dynamic) else dynamic
+
+    @cached_property
+    def target(self) -> Target:
+        return targets(self.recipe).get(self.backend.name, Target(self.backend.name))
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        return self._params(self.given_params)
+
+    def _params(self, given: Mapping[str, object]) -> dict[str, Any]:
+        what = f"parameter of {self.recipe.name}"
+        return resolve(self.recipe.params, {**self.target.params, **given}, what)
+
+    @property
+    def standin(self) -> StandIn | None:
+        return self.recipe.standin if self.wants_standin else None
+
+    @cached_property
+    def pin(self) -> Pin | None:
+        return self.value((self.standin or self.recipe).pin)
+
+    @cached_property
+    def code(self) -> CodePin | None:
+        return self.value((self.standin or self.recipe).code)
+
+    def settings(self, program: Program | None = None, precision: str = "") -> dict[str, Any]:
+        given = {**self.value(self.target.settings), **self.given_settings}
+        given |= program.settings if program else {}
+        return self.backend.settings(given | ({"precision": precision} if precision else {}))
+
+    @cached_property
+    def precisions(self) -> Sequence[str]:
+        if self.target.precisions and "precision" not in self.given_settings:
+            return [self.settings(None, name)["precision"] for name in self.target.precisions]
+        return [self.settings()["precision"]]
+
+    def quantized(self, program: Program) -> bool:
+        return bool(self.settings(program).get("quantize", "none") != "none")
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.settings().get("simulate"))
+
+    @property
+    def caveats(self) -> list[str]:
+        """Why the files of this variant are no release."""
+        standin = [f"stand-in weights: {self.standin.description}"] if self.standin else []
+        return standin + (["simulated quantization"] if self.simulated else [])
+
+    def policy(self, program: Program) -> Policy:
+        valid = [entry.name for entry in fields(Policy)]
+        for name in self.target.policy:
+            if name not in valid:
+                raise unknown("policy field", name, valid)
+        opset = self.settings(program).get("opset", self.backend.policy.opset)
+        policy = replace(self.backend.policy, **{"opset": opset, **self.target.policy})
+        require_known_ops([*policy.banned_ops, *policy.allowed_cpu_ops], self.backend.format)
+        return policy
+
+    @cached_property
+    def programs(self) -> dict[str, Program]:
+        found: dict[str, Program] = {}
+        for program in self.value(self.recipe.programs):
+            if program.name in found or self.file(program) in map(self.file, found.values()):
+                raise UsageError(f"two programs of {self.recipe.name} are both {program.name}")
+            if program.after is not None and program.after not in found:
+                raise unknown(
+                    f"earlier program, for {program.name} to follow:", program.after, found
+                )
+            _validate(program)
+            found[program.name] = program
+        if not found:
+            raise UsageError(f"the recipe {self.recipe.name} has no programs")
+        return found
+
+    def program(self, name: str) -> Program:
+        if name not in self.programs:
+            raise unknown("program", name, self.programs)
+        return self.programs[name]
+
+    def file(self, program: Program) -> str:
+        return f"{program.file or program.name}.{self.backend.format}"
+
+    def subject(self, program: Program | None) -> str:
+        return f"{self.recipe.name}/{self.file(program)}" if program else self.recipe.name
+
+    @cached_property
+    def _samples(self) -> Mapping[str, Any]:
+        return self.value(self.recipe.samples)
+
+    def samples(self, program: Program) -> Mapping[str, Any]:
+        samples = self._samples if program.samples is None else program.samples
+        if not isinstance(samples, Mapping) or not samples:
+            raise UsageError(
+                f"{self.subject(program)} needs samples: a mapping from names to inputs"
+            )
+        return samples
+
+    def earlier_sample(self, program: Program, sample: str) -> tuple[Program, str]:
+        """The program that ``program`` follows, and its sample that ``sample`` follows."""
+        earlier = self.program(program.after or "")
+        for name in (sample, sample.rpartition("/")[0]):
+            if name in self.samples(earlier):
+                return earlier, name
+        raise unknown(f"sample of {earlier.name}, to lead into", sample, self.samples(earlier))
+
+    @cached_property
+    def rewrites(self) -> Sequence[Rewrite]:
+        rewrites = list(self.value(self.recipe.rewrites))
+        names = [rewrite.name for rewrite in rewrites]
+        for rewrite in rewrites:
+            if names.count(rewrite.name) > 1:
+                raise UsageError(f"{self.recipe.name} has two rewrites named {rewrite.name}")
+            for name in rewrite.programs:
+                self.program(name)
+        return rewrites
+
+    def rewrites_of(self, program: Program) -> list[Rewrite]:
+        return [r for r in self.rewrites if not r.programs or program.name in r.programs]
+
+    @cached_property
+    def name(self) -> str:
+        """The parameters and lowering settings that differ from the target's own."""
+        plain = replace(self, given_settings={}).settings()
+        settings = _changed(self.backend.lower_settings, self.settings(), plain)
+        return self._named(_changed(self.recipe.params, self.params, self._params({})) | settings)
+
+    @cached_property
+    def upstream_name(self) -> str:
+        """Like ``name``, but the same for all backends on which upstream computes the same."""
+        defaults = {param.name: param.default for param in self.recipe.params}
+        return self._named(_changed(self.recipe.params, self.params, defaults))
+
+    def _named(self, choices: Mapping[str, Any]) -> str:
+        parts = [f"{key}={value}" for key, value in sorted(choices.items())]
+        name = ",".join(parts + (["standin"] if self.standin else [])) or "default"
+        return re.sub(r"[^\w=,.+-]", "_", name)
+
+    @cached_property
+    def recorded(self) -> bool:
+        """Whether this variant has a stored manifest and goldens to be held against."""
+        if self.backend.name not in targets(self.recipe):
+            return False
+        params = {param.name for param in self.recipe.params}
+        for entry in map(dict, self.recipe.recorded):
+            if entry.pop("backend", self.backend.name) != self.backend.name:
+                continue
+            standin = bool(entry.pop("standin", False))
+            chosen = {key: entry.pop(key) for key in params & entry.keys()}
+            if Variant(self.recipe, self.backend, chosen, entry, standin).name == self.name:
+                return True
+        return False
+
+    def __str__(self) -> str:
+        return f"{self.recipe.name} on {self.backend.name} ({self.name})"
+
+
+def _changed(
+    declared: Sequence[Param], values: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    names = [param.name for param in declared if not param.local]
+    return {name: values[name] for name in names if values[name] != defaults[name]}
+
+
+def _validate(program: Program) -> None:
+    if not program.outputs:
+        raise UsageError(f"the program {program.name} declares no outputs")
+    specs(program.outputs)
+    for spec in specs(program.inputs).values():
+        for dim in spec.shape:
+            if isinstance(dim, str) and dim not in program.dynamic:
+                raise UsageError(
+                    f"the dimension {dim} of {program.name} is dynamic and has no range; "
+                    f"give one, such as dynamic={{{dim!r}: (1, 512)}}"
+                )
+    named = [name for tolerance in program.tolerances for name in tolerance.outputs]
+    for name in (*named, *program.nonfinite):
+        if name not in program.outputs:
+            raise unknown(f"output of {program.name}:", name, program.outputs)

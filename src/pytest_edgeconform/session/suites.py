@@ -1,0 +1,216 @@
+"""Turns recipes into tests, and keeps the build that those tests share."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Generator, Iterable, Sequence
+from enum import IntEnum
+from typing import Any
+
+import pytest
+import torch
+
+from pytest_edgeconform import backends, progress
+from pytest_edgeconform.errors import EdgeError, UsageError
+from pytest_edgeconform.recipes.build import Build, Workplace
+from pytest_edgeconform.recipes.cache import Cache
+from pytest_edgeconform.recipes.recipe import Recipe
+from pytest_edgeconform.recipes.variant import Variant, targets
+from pytest_edgeconform.session import CASE, cases
+from pytest_edgeconform.session.cases import Case
+from pytest_edgeconform.session.options import options_of
+from pytest_edgeconform.session.unused import unused_options
+from pytest_edgeconform.session.verdicts import Verdicts
+
+_KEY: pytest.StashKey[Suites] = pytest.StashKey()
+
+
+class Stage(IntEnum):
+    """The order of a variant's tests: PyTorch's own run while the files are being lowered."""
+
+    EAGER, FILES, CUSTOM, RELEASE = range(4)
+
+
+def suites_of(config: pytest.Config) -> Suites:
+    if _KEY not in config.stash:
+        config.stash[_KEY] = Suites(config)
+        config.pluginmanager.register(config.stash[_KEY])
+    return config.stash[_KEY]
+
+
+def case_of(item: pytest.Item) -> Case | None:
+    case = getattr(getattr(item, "callspec", None), "params", {}).get(CASE)
+    return case if isinstance(case, Case) else None
+
+
+def _marked(node: pytest.Item, name: str, default: Any = None) -> Any:
+    return next((m.kwargs[name] for m in node.iter_markers("edge") if name in m.kwargs), default)
+
+
+class Suites:
+    """A plugin that is registered once a test uses a recipe."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.options = config, options_of(config)
+        cache = Cache(self.options.cache, self.options.cache_limit)
+        self.workplace = Workplace(cache, self.options.folders, self.options.timeout)
+        #: Every test of each variant, before any is deselected.
+        self.required: dict[Variant, list[str]] = {}
+        #: The test that is running.
+        self.current: pytest.Item
+        self._variants: dict[Recipe, list[Variant]] = {}
+        self._to_lower: dict[Variant, dict[str, None]] = {}
+        self._build: Build | None = None
+        self._verdicts = Verdicts()
+        self._started, self._threads = time.time(), torch.get_num_threads()
+
+    def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        try:
+            found = list(self._cases(metafunc))
+        except EdgeError as error:
+            raise pytest.Collector.CollectError(str(error)) from None
+        # With no case, pytest would make a skipped test; ``admit`` drops the ``None``.
+        metafunc.parametrize(CASE, found or [None], ids=str, scope="class", indirect=True)
+
+    def _cases(self, metafunc: pytest.Metafunc) -> Iterable[Case]:
+        test, fixtures = metafunc.definition, set(metafunc.fixturenames)
+        recipe = _marked(test, "recipe") or getattr(metafunc.cls, "recipe", None)
+        if not isinstance(recipe, Recipe):
+            raise UsageError(
+                f"{test.nodeid} has no recipe; set `recipe` on its class, "
+                "or mark it with @pytest.mark.edge(recipe=...)"
+            )
+        program = _marked(test, "program")
+        for variant in self.variants(recipe):
+            found: Iterable[Case] = [
+                Case(variant, variant.program(program).name if program else "")
+            ]
+            if listing := _marked(test, "cases"):
+                yield from listing(variant, self.options)
+                continue
+            if not program and fixtures & {
+                "edge_program",
+                "edge_artifact",
+                "edge_runner",
+                "edge_sample",
+            }:
+                found = cases.programs(variant, self.options)
+            if "edge_runner" in fixtures:
+                found = cases.by_precision(found)
+            yield from cases.by_sample(found) if "edge_sample" in fixtures else found
+
+    def variants(self, recipe: Recipe) -> list[Variant]:
+        if recipe not in self._variants:
+            if any(other.name == recipe.name for other in self._variants):
+                raise UsageError(f"two recipes are named {recipe.name}; each needs its own name")
+            names = [
+                *(targets(recipe) if self.options.all_backends else ()),
+                *self.options.backends,
+            ]
+            if not names:
+                raise UsageError(f"the recipe {recipe.name} names no backend")
+            self._variants[recipe] = [self._variant(recipe, name) for name in dict.fromkeys(names)]
+        return self._variants[recipe]
+
+    def _variant(self, recipe: Recipe, name: str) -> Variant:
+        """Each variant takes the choices that it knows; ``unused_options`` finds the rest."""
+        backend, options = backends.get(name), self.options
+        params = {p.name: options.params[p.name] for p in recipe.params if p.name in options.params}
+        settings = {
+            p.name: options.settings[p.name] for p in backend.params if p.name in options.settings
+        }
+        variant = Variant(recipe, backend, params, settings, options.standin)
+        if options.out and variant.caveats and not options.export_only:
+            raise UsageError(
+                f"{variant} cannot be released ({'; '.join(variant.caveats)}); leave out "
+                "--edge-out, or add --edge-export-only to write files that are marked unvalidated"
+            )
+        return variant
+
+    def admit(self, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+        admitted = []
+        for item in items:
+            case = case_of(item)
+            if case and (not self.options.export_only or _stage(item) is Stage.RELEASE):
+                self.required.setdefault(case.variant, []).append(item.nodeid)
+                admitted.append(item)
+        return admitted
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        variants = [variant for group in self._variants.values() for variant in group]
+        if not session.testsfailed and (problem := unused_options(self.options, variants, items)):
+            # A collection error, because xdist carries that to the user and a usage error not.
+            report = pytest.CollectReport("edgeconform", "failed", problem, None)
+            self.config.hook.pytest_collectreport(report=report)
+            items.clear()
+        written = {test: n for tests in self.required.values() for n, test in enumerate(tests)}
+        ours = {place: case for place, item in enumerate(items) if (case := case_of(item))}
+
+        def order(place: int) -> tuple[int, int, int]:
+            item = items[place]
+            return variants.index(ours[place].variant), _stage(item), written.get(item.nodeid, 0)
+
+        for place, case in ours.items():
+            if _stage(items[place]) is not Stage.EAGER:
+                names = [case.program] if case.program else case.variant.programs
+                self._to_lower.setdefault(case.variant, {}).update(dict.fromkeys(names))
+        for place, item in zip(ours, [items[p] for p in sorted(ours, key=order)], strict=True):
+            items[place] = item
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        # Output is not captured just now, so this is the real terminal or log.
+        terminal = os.dup(2)
+        try:
+            with progress.listening(lambda line: self._say(terminal, line)):
+                return (yield)
+        finally:
+            self._close()
+            os.close(terminal)
+
+    def _say(self, terminal: int, line: str) -> None:
+        if self.config.get_verbosity() > -2:
+            os.write(terminal, f"\nedgeconform: {line} ".encode())
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self.current = item
+
+    def build(self, variant: Variant) -> Build:
+        """The variant's build. Only one is alive at a time, which bounds the memory in use."""
+        if self._build is None or self._build.variant is not variant:
+            self._close()
+            self._build = Build(variant, self.workplace)
+            torch.set_num_threads(1)
+            twice = self.options.reproducible and variant.backend.reproducible
+            self._build.start(self._to_lower.get(variant, ()), twice=twice)
+        # Threads that outnumber the cores spin against each other.
+        workers = getattr(self.config, "workerinput", {}).get("workercount", 1)
+        torch.set_num_threads(max(1, self._threads // workers - self._build.busy))
+        return self._build
+
+    def _close(self) -> None:
+        build, self._build = self._build, None
+        if build:
+            build.close()
+            torch.set_num_threads(self._threads)
+
+    def conclude(
+        self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> None:
+        if case := case_of(item):
+            self._verdicts.conclude(item, case, call, report, _stage(item) is Stage.RELEASE)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        if self._to_lower:
+            self.workplace.cache.prune(used_before=self._started)
+
+
+def _stage(item: pytest.Item) -> Stage:
+    stage: Stage = _marked(item, "stage", Stage.CUSTOM)
+    return stage

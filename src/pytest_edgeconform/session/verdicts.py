@@ -1,0 +1,92 @@
+"""Settles each test's report: one message for one cause, and strict known failures."""
+
+from __future__ import annotations
+
+import re
+
+import pytest
+
+from pytest_edgeconform.checks.findings import Finding, Kind, Refused, Result
+from pytest_edgeconform.errors import EdgeError
+from pytest_edgeconform.recipes.build import Blocked
+from pytest_edgeconform.recipes.manifest import declared
+from pytest_edgeconform.recipes.recipe import KnownFailure
+from pytest_edgeconform.recipes.variant import Variant
+from pytest_edgeconform.session.cases import Case
+from pytest_edgeconform.session.results import record, sent
+
+
+class Verdicts:
+    def __init__(self) -> None:
+        #: The errors that have failed a test, each with that test. A build raises a step's error
+        #: again, as the same object, in every test that needs the step.
+        self._failed: dict[BaseException, str] = {}
+        self._introduced: set[Variant] = set()
+
+    def conclude(
+        self,
+        item: pytest.Item,
+        case: Case,
+        call: pytest.CallInfo[None],
+        report: pytest.TestReport,
+        is_release: bool,
+    ) -> None:
+        message, variant = sent(item), case.variant
+        if variant not in self._introduced:
+            self._introduced.add(variant)
+            message["variant"] = declared(variant) | {"recorded": variant.recorded}
+        if report.passed and call.when != "call":
+            return
+        error = call.excinfo.value if call.excinfo else None
+        check = getattr(item, "originalname", item.name).removeprefix("test_")
+        if report.failed and isinstance(error, EdgeError):
+            report.longrepr = str(error)
+        known = _known(case, error.result.check if isinstance(error, Blocked) else check)
+        text = report.longreprtext
+        repeated = error is not None and self._failed.get(error, item.nodeid) != item.nodeid
+        if report.failed and (match := next((k for k in known if re.search(k.match, text)), None)):
+            report.outcome, report.wasxfail = "skipped", match.reason
+        elif report.failed and repeated:
+            reason = "Skipped: not checked, because an earlier step failed"
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
+        elif report.failed and error is not None:
+            self._failed[error] = item.nodeid
+        elif report.passed and known:
+            report.outcome = "failed"
+            report.longrepr = f"this known failure now passes; remove it: {known[0].reason}"
+        if "results" not in message and not (is_release and report.passed):
+            record(item, _result(case, check, error, report, text))
+
+
+def _known(case: Case, check: str) -> list[KnownFailure]:
+    return [
+        known
+        for known in case.variant.recipe.known_failures
+        if known.backend == case.variant.backend.name
+        and check in known.checks
+        and (known.program in (None, case.program) or not case.program)
+        and known.precision in (None, case.precision)
+        and (not known.samples or case.sample in known.samples)
+    ]
+
+
+def _result(
+    case: Case, check: str, error: BaseException | None, report: pytest.TestReport, text: str
+) -> Result:
+    """The result of a test that recorded none: a custom test, or one that an error ended."""
+    variant = case.variant
+    subject = variant.subject(variant.program(case.program) if case.program else None)
+    result = Result(check, subject, variant.backend.name, case=", ".join(case.label))
+    if report.skipped and not hasattr(report, "wasxfail"):
+        result.findings.append(Finding(Kind.UNVERIFIED, "test.skipped", "the test was skipped"))
+    elif isinstance(error, Blocked):
+        result.findings += error.result.findings
+    elif isinstance(error, Refused):
+        result.findings += error.findings
+    elif isinstance(error, EdgeError):
+        result.findings.append(Finding(Kind.UNVERIFIED, "test.error", text))
+    elif error is not None:
+        result.findings.append(
+            Finding(Kind.MISMATCH, "test.failed", f"{type(error).__name__}: {error}")
+        )
+    return result

@@ -1,0 +1,172 @@
+"""The standard tests, which a suite inherits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import pytest
+
+from pytest_edgeconform.checks.findings import Level, Result
+from pytest_edgeconform.errors import UsageError
+from pytest_edgeconform.recipes import ablation, causes, files, numbers, release
+from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.recipes.manifest import manifest
+from pytest_edgeconform.recipes.recipe import Recipe
+from pytest_edgeconform.session import cases
+from pytest_edgeconform.session.cases import Case
+from pytest_edgeconform.session.options import options_of
+from pytest_edgeconform.session.results import sent
+from pytest_edgeconform.session.snapshots import manifest_findings
+from pytest_edgeconform.session.suites import Stage, suites_of
+
+if TYPE_CHECKING:
+    from syrupy.assertion import SnapshotAssertion
+
+Require: TypeAlias = Callable[[Result], None]
+
+
+def _for(listing: cases.Cases, stage: Stage = Stage.FILES) -> pytest.MarkDecorator:
+    return pytest.mark.edge(cases=listing, stage=stage)
+
+
+class ConformanceSuite:
+    """Subclass it under a name that starts with ``Test``, and set ``recipe``."""
+
+    recipe: ClassVar[Recipe]
+    #: The folder of manifests and goldens. Default: ``snapshots`` in pytest's root folder.
+    snapshots: ClassVar[Path | None] = None
+
+    def write_references(self, build: Build, folder: Path) -> None:
+        """Write what a release holds besides programs and tables. Override it to write more."""
+        release.write_references(build, folder / "reference")
+
+    @_for(cases.rewrites, Stage.EAGER)
+    def test_rewrite(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        assert edge_case.rewrite
+        edge_require(
+            numbers.rewrite_alone(
+                edge_build, edge_case.program, edge_case.rewrite, edge_case.sample
+            )
+        )
+
+    @_for(cases.ports, Stage.EAGER)
+    def test_upstream(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(numbers.eager(edge_build, edge_case.program, edge_case.sample))
+
+    @_for(cases.samples, Stage.EAGER)
+    def test_exported(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(numbers.exported(edge_build, edge_case.program, edge_case.sample))
+
+    @_for(cases.programs)
+    def test_contract(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(files.contract(edge_build, edge_case.program))
+
+    @_for(cases.coverages)
+    def test_coverage(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(edge_build.artifact(edge_case.program).check_coverage())
+
+    @_for(cases.profiles)
+    def test_rules(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        case = edge_case
+        edge_require(files.rules(edge_build, case.program, case.precision, case.profile))
+
+    @_for(cases.loads)
+    def test_load(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(numbers.load(edge_build, edge_case.program, edge_case.precision))
+
+    @_for(cases.runs)
+    def test_shipped(
+        self, edge_case: Case, edge_build: Build, edge_require: Require, pytestconfig: pytest.Config
+    ) -> None:
+        where, options = edge_case.run, options_of(pytestconfig)
+        result = numbers.shipped(edge_build, *where)
+        if options.report:
+            result.pictures += numbers.pictures(edge_build, *where)
+        if options.reproducer and result.faulty:
+            result.notes.append(causes.save_reproducer(edge_build, *where, options.reproducer))
+        edge_require(result)
+
+    @_for(cases.pipelines)
+    def test_pipeline(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(numbers.pipeline(edge_build, *edge_case.run))
+
+    @_for(cases.goldens)
+    def test_golden(
+        self, edge_case: Case, edge_build: Build, edge_require: Require, pytestconfig: pytest.Config
+    ) -> None:
+        name, sample, precision = edge_case.run
+        if edge_case.golden:
+            edge_require(numbers.external_golden(edge_build, name, precision, edge_case.golden))
+            return
+        folder = self._stored(pytestconfig) / "goldens" / edge_case.variant.upstream_name
+        path = folder / name / f"{sample}.npz"
+        if options_of(pytestconfig).record_goldens:
+            numbers.record_golden(edge_build, name, sample, path)
+        edge_require(numbers.stored_golden(edge_build, name, sample, precision, path))
+
+    @_for(cases.loads)
+    def test_repeat(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(numbers.repeat(edge_build, edge_case.program, edge_case.precision))
+
+    @_for(cases.audits)
+    def test_fp16_range(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(causes.fp16_range(edge_build, edge_case.program, edge_case.sample))
+
+    @_for(cases.repeated_exports)
+    def test_reproducible(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(files.reproducible(edge_build, edge_case.program))
+
+    @_for(cases.manifests)
+    def test_manifest(
+        self,
+        edge_build: Build,
+        edge_require: Require,
+        snapshot: SnapshotAssertion,
+        pytestconfig: pytest.Config,
+    ) -> None:
+        variant, result = edge_build.variant, edge_build.result("manifest")
+        path = self._stored(pytestconfig) / variant.backend.name / f"{variant.name}.json"
+        result.level = Level.STATIC
+        result.findings += manifest_findings(snapshot, manifest(edge_build), path)
+        edge_require(result)
+
+    @_for(cases.ablations)
+    def test_ablation(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        assert edge_case.rewrite
+        edge_require(ablation.without(edge_build, edge_case.program, edge_case.rewrite))
+
+    @_for(cases.releases, Stage.RELEASE)
+    def test_release(
+        self,
+        edge_build: Build,
+        request: pytest.FixtureRequest,
+        tmp_path_factory: pytest.TempPathFactory,
+    ) -> None:
+        """Stage the files. They are published after the run, if every other test passed too."""
+        folder = tmp_path_factory.mktemp("release")
+        release.write_tables(edge_build, folder)
+        if not options_of(request.config).export_only:
+            self._require_standard_tests()
+            self.write_references(edge_build, folder)
+        # An xdist worker may be on another machine, so it sends the bytes.
+        send: Callable[[Path], Any] = (
+            Path.read_bytes if hasattr(request.config, "workerinput") else str
+        )
+        sent(request.node)["release"] = {
+            "required": suites_of(request.config).required[edge_build.variant],
+            "recipe": release.description(edge_build),
+            "files": {
+                name: (send(path), sha256, path.stat().st_size)
+                for name, (path, sha256) in release.stage(edge_build, folder).items()
+            },
+        }
+
+    def _require_standard_tests(self) -> None:
+        for name, test in vars(ConformanceSuite).items():
+            if name.startswith("test_") and getattr(type(self), name) is not test:
+                raise UsageError(f"{type(self).__name__} replaces {name}, so it cannot be released")
+
+    def _stored(self, config: pytest.Config) -> Path:
+        return (self.snapshots or config.rootpath / "snapshots") / self.recipe.name

@@ -1,0 +1,107 @@
+"""The rewrites that are particular to SAM 2. All are exact."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pytest_edgeconform.rewrites import Rewrite, RewriteError, freeze, rebind, rewrite
+
+#: A token's mean distance from the pad is above 0.5 if it is real, and below 0.001 if it is a pad
+#: that has been through fp16. Below this it counts as a pad, and above twice this as real.
+PAD_MARGIN = 0.1
+#: Large enough to give a weight of exactly 0, and small enough for fp16.
+HIDDEN = -1e4
+
+frozen_position_embedding = freeze(
+    "vision_encoder.backbone._get_pos_embed",
+    name="frozen_position_embedding",
+    reason="the bicubic resize of a weight does not lower",
+).only("encoder")
+
+
+@rewrite("a max pool over a batch of windows stays on the CPU", programs=["encoder"])
+def pool_windows_as_one_image(model: Any) -> int:
+    def pool(windows: Tensor, stride: int | tuple[int, int]) -> Tensor:
+        count, height, width, channels = windows.shape
+        down, across = (stride, stride) if isinstance(stride, int) else stride
+        if height % down or width % across:
+            raise RewriteError(
+                f"windows of {height} by {width} cannot be pooled as one image at stride {stride}"
+            )
+        stacked = windows.reshape(1, count * height, width, channels).permute(0, 3, 1, 2)
+        pooled = F.max_pool2d(stacked, (down, across)).permute(0, 2, 3, 1)
+        return pooled.reshape(count, height // down, width // across, channels)
+
+    blocks = model.vision_encoder.backbone.blocks
+    return rebind([block.attn for block in blocks if block.attn.query_stride], do_pool=pool)
+
+
+def _attention(name: str, reason: str, attend: Callable[..., Tensor]) -> Rewrite:
+    def interface(
+        _: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any
+    ) -> tuple[Tensor, None]:
+        attended = attend(query, key, value, options["attention_mask"], options["scaling"])
+        return attended.transpose(1, 2).contiguous(), None
+
+    class Always:
+        get_interface = staticmethod(lambda *_: interface)
+
+    def change(model: Any) -> int:
+        found = [
+            module for module in model.modules() if type(module).__name__.endswith("Attention")
+        ]
+        return rebind(found, ALL_ATTENTION_FUNCTIONS=Always)
+
+    return Rewrite(name, reason, change)
+
+
+def _et_vk(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    import executorch.backends.vulkan.custom_ops_lib  # noqa: F401 - it registers the op
+
+    if mask is not None:
+        mask = mask.expand(*query.shape[:3], key.shape[2])
+    attended: Tensor = torch.ops.et_vk.sdpa(query, key, value, mask, scale)
+    return attended
+
+
+def _eager(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    scores = query @ key.transpose(2, 3) * scale
+    return (scores if mask is None else scores + mask).softmax(-1) @ value
+
+
+et_vk_attention = _attention("et_vk_attention", "torch's SDPA splits the delegate", _et_vk)
+eager_attention = _attention("eager_attention", "torch's SDPA splits the delegate", _eager)
+
+
+@rewrite("upstream has one pad, and more would be attended to", programs=["decoder"])
+def hide_repeated_pads(model: Any) -> int:
+    decoder = model.mask_decoder
+    transformer = decoder.transformer
+    transformer.pad = torch.nn.Buffer(model.prompt_encoder.not_a_point_embed.weight[0].clone())
+    own_tokens = 2 + decoder.num_mask_tokens
+    bias: list[Tensor] = []
+
+    def find_pads(module: Any, _: Any, given: dict[str, Any]) -> None:
+        distance = (given["point_embeddings"][:, :, own_tokens:] - module.pad).abs().mean(-1)
+        is_pad = (2 - distance / PAD_MARGIN).clamp(0, 1)
+        repeated = is_pad[..., 1:] * is_pad[..., :-1]
+        bias[:] = [F.pad(repeated * HIDDEN, (own_tokens + 1, 0)).unsqueeze(2)]
+
+    def hide(_: Any, args: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return args, given | {"attention_similarity": bias[0]}
+
+    transformer.register_forward_pre_hook(find_pads, with_kwargs=True)
+    # Chosen by their role: by key length, they would be confused with those over the image.
+    over_tokens = [
+        attention
+        for layer in transformer.layers
+        for attention in (layer.self_attn, layer.cross_attn_image_to_token)
+    ]
+    for attention in over_tokens:
+        attention.register_forward_pre_hook(hide, with_kwargs=True)
+    return len(over_tokens)
