@@ -298,9 +298,19 @@ def declared(tensor: Tensor) -> bool:
     return not isinstance(tensor, _Undeclared) and tensor.dtype != "?"
 
 
+def has_halves(model: Model) -> bool:
+    """Whether any value is float16. One can only come from an input, a constant or a cast."""
+    return any(
+        (node.op == "Cast" and dtype_name(node.attributes.get("to") or 0) == "float16")
+        or any(declared(tensor) and tensor.dtype == "float16" for tensor in node.tensors())
+        for node in model.nodes()
+    )
+
+
 def reads(node: Node) -> list[Tensor]:
     """A node's inputs, and the outer tensors that its subgraphs use."""
-    return [tensor for tensor in (*node.inputs, *node.attributes[CAPTURED]) if tensor is not None]
+    captured = node.attributes.get(CAPTURED, ())
+    return [tensor for tensor in (*node.inputs, *captured) if tensor is not None]
 
 
 def _domain(domain: str) -> str:

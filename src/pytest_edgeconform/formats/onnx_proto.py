@@ -6,7 +6,7 @@ import importlib.util
 import math
 import mmap
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
@@ -70,6 +70,17 @@ def parse(path: Path) -> ModelProto:
                 f"{path} is truncated or corrupt, or not an ONNX model: its protobuf does not parse"
             ) from None
     return model
+
+
+def parts(message: Any) -> Iterator[Any]:
+    """A message, and every message inside it."""
+    yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is not None and field.is_repeated:
+            for item in getattr(message, field.name):
+                yield from parts(item)
+        elif field.message_type is not None and message.HasField(field.name):
+            yield from parts(getattr(message, field.name))
 
 
 def text(value: str | bytes) -> str:

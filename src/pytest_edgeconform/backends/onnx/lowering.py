@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import onnx
 import onnxscript  # noqa: F401  The dynamo exporter needs it; its absence names the extra.
@@ -16,6 +15,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats import onnx as reader
 from pytest_edgeconform.formats.graph import Origin
 from pytest_edgeconform.formats.onnx_origin import SCOPES
+from pytest_edgeconform.formats.onnx_proto import parts
 
 TOOLCHAIN = ("torch", "onnx", "onnxscript", "onnx_ir")
 
@@ -83,22 +83,9 @@ def _reason(error: BaseException) -> str:
     return f"torch.onnx cannot export it: {str(error).strip().partition(chr(10) * 2)[0]}"
 
 
-def _parts(message: Any) -> Iterator[Any]:
-    """A message and all that it holds, but for tensors' data."""
-    yield message
-    for field in message.DESCRIPTOR.fields:
-        if field.message_type is None or field.name in ("type", "metadata_props"):
-            continue
-        if field.is_repeated:
-            for item in getattr(message, field.name):
-                yield from _parts(item)
-        elif message.HasField(field.name):
-            yield from _parts(getattr(message, field.name))
-
-
 def _strip(model: onnx.ModelProto) -> None:
     """Drop the stack traces and graph dumps, which hold local paths. Module paths stay."""
-    for part in _parts(model):
+    for part in parts(model):
         if hasattr(part, "doc_string"):
             part.ClearField("doc_string")
         entries = getattr(part, "metadata_props", [])

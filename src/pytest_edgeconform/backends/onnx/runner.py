@@ -12,7 +12,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.formats.onnx import NAME
+from pytest_edgeconform.formats.onnx import NAME, has_halves
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class OnnxRunner:
     level = Level.RUNTIME
 
     def __init__(self, model: Model, settings: Settings, policy: Policy, *, webgpu: bool) -> None:
-        if settings["precision"] == "fp16" and not _has_halves(model):
+        if settings["precision"] == "fp16" and not has_halves(model):
             raise UsageError(
                 f"{model.path.name} has no float16 tensor, and ONNX Runtime computes in a file's "
                 "own types; check it at fp32, or convert it to float16"
@@ -102,10 +102,6 @@ class OnnxRunner:
             names = _NODE_NAME.findall(reason)
             blamed = [node for node in self._model.nodes() if node.attributes[NAME] in names]
             raise Refused([finding.at(node) for node in blamed[:1]] or [finding]) from None
-
-
-def _has_halves(model: Model) -> bool:
-    return any(tensor.dtype == "float16" for node in model.nodes() for tensor in node.tensors())
 
 
 def open_cpu(model: Model, settings: Settings, policy: Policy) -> OnnxRunner:

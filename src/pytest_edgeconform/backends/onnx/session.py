@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,13 +39,12 @@ class Session:
             provider = f"WebGPU provider {device.ep_metadata['version']} on {where}"
         return f"ONNX Runtime {onnxruntime.__version__}, {provider}"
 
-    def load(self, model: str | bytes, data_folder: str = "") -> list[tuple[str, str, bool]]:
+    def load(self, model: str | bytes, optimize: bool = True) -> list[tuple[str, str, bool]]:
         """Returns each node that is left after optimization: name, op, and whether on the GPU."""
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if data_folder:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(Path(data_folder).resolve()))
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self._devices:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             options.add_provider_for_devices(self._devices, {})

@@ -1,0 +1,136 @@
+"""Why a file's outputs differ from their reference: the stage, the node, and fp16's range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform import progress
+from pytest_edgeconform.backends.artifact import Artifact
+from pytest_edgeconform.checks.findings import Finding, Kind, Level
+from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
+from pytest_edgeconform.diagnosis import cpu, fp16
+from pytest_edgeconform.formats.graph import Model, Node
+from pytest_edgeconform.formats.onnx import has_halves
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.checks.compare import Outputs
+    from pytest_edgeconform.formats.graph import Array
+
+#: The rules of the findings that say which stage is at fault, and at which node.
+CONVERSION, RUNTIME, FIRST_NODE = "cause.conversion", "cause.runtime", "cause.first-node"
+
+
+def explain(
+    artifact: Artifact, inputs: Sequence[Array], obtained: Outputs, expected: Outputs, method: str
+) -> list[Finding]:
+    """The causes of a mismatch. It never raises, so that it cannot hide the verdict."""
+    with progress.step(f"diagnosing {artifact.subject}"):
+        causes = attempt(
+            "find the stage and the node",
+            lambda: _locate(artifact, inputs, obtained, expected, method),
+        )
+        if _precision(artifact) == "fp16" and not _quantized(artifact.model):
+            causes += attempt("audit the fp16 range", lambda: _range(artifact, inputs, method))
+    return causes
+
+
+def attempt(goal: str, diagnose: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    """What ``diagnose`` finds, and if it fails on the way, a finding that says so."""
+    causes: list[Finding] = []
+    try:
+        for finding in diagnose():
+            causes.append(replace(finding, kind=Kind.CAUSE))
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        causes.append(Finding(Kind.CAUSE, "cause.unknown", f"could not {goal}: {reason}"))
+    return causes
+
+
+def _precision(artifact: Artifact) -> str:
+    halves = artifact.model.format == "onnx" and has_halves(artifact.model)
+    return "fp16" if halves else str(artifact.settings["precision"])
+
+
+def _quantized(model: Model) -> bool:
+    """Whether activations are rounded to integers, which no tolerance for floats describes."""
+    return any(
+        "quantize" in node.op.lower().replace("dequantize", "")
+        or any(tensor.quantization for tensor in node.outputs)
+        for node in model.nodes()
+    )
+
+
+def _locate(
+    artifact: Artifact, inputs: Sequence[Array], obtained: Outputs, expected: Outputs, method: str
+) -> Iterator[Finding]:
+    def worst(ours: Iterable[Array], theirs: Iterable[Array]) -> float:
+        return max(map(cpu.error, ours, theirs))
+
+    model, limit = artifact.model, DEFAULT_ERROR[_precision(artifact)] or 0
+    evaluated = artifact.runner.level is Level.REFERENCE
+    plain = list(obtained.values()) if evaluated else cpu.outputs(model, inputs, method)
+    on_cpu, seen = worst(plain, expected.values()), worst(obtained.values(), expected.values())
+    between = worst(obtained.values(), plain)
+    # Under a tolerance that is tighter than the default, the larger share of the error decides.
+    file_wrong = on_cpu > limit or on_cpu >= seen / 2
+    if file_wrong:
+        stage = "conversion or quantization" if _quantized(model) else "conversion"
+        message = f"stage: {stage}. The file is wrong on the CPU too ({_shown(on_cpu)})"
+        remedy = "check that the reference is this model's, and what changed it before the export"
+        yield Finding(Kind.CAUSE, CONVERSION, message, remedy)
+    if file_wrong and (between <= limit or _quantized(model)):
+        return
+    how = "differs from the CPU as well" if file_wrong else "alone is wrong"
+    message = f"stage: runtime. {artifact.backend.name} {how} ({_shown(between)})"
+    right = "" if file_wrong else f"; plain CPU kernels run the file right ({_shown(on_cpu)})"
+    yield Finding(Kind.CAUSE, RUNTIME, message + right)
+    yield from _first_node(artifact, inputs, method)
+
+
+def _shown(error: float) -> str:
+    return f"error {error:.3g}" if math.isfinite(error) else "other shapes, NaN or Inf"
+
+
+def _first_node(artifact: Artifact, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
+    name, node = artifact.backend.name, None
+    if name == "litert-gpu":
+        from pytest_edgeconform.diagnosis import litert
+
+        node = litert.bisect(artifact.model, artifact.settings, inputs, method)
+    elif name in ("onnx", "onnx-webgpu"):
+        from pytest_edgeconform.diagnosis import onnx
+
+        node = onnx.bisect(artifact.model, artifact.settings, inputs, name == "onnx-webgpu")
+    else:
+        return
+    if node is None:
+        message = "no node is wrong by itself: the error builds up, or comes from fused nodes"
+        yield Finding(Kind.CAUSE, "cause.no-node", message)
+        return
+    message = f"the first node that {name} gets wrong is {_call(node)}"
+    yield _with_known_cure(artifact, Finding(Kind.CAUSE, FIRST_NODE, message).at(node))
+
+
+def _call(node: Node) -> str:
+    operands = ", ".join(
+        f"constant {tensor}" if tensor.constant else str(tensor) for tensor in node.inputs if tensor
+    )
+    return f"{node.op} (node {node.id}) of {operands}"
+
+
+def _with_known_cure(artifact: Artifact, finding: Finding) -> Finding:
+    profile = artifact.backend.load_profile(artifact.settings)
+    for known in profile.findings(artifact.model) if profile else ():
+        if known.kind is Kind.WRONG and finding.nodes[0] in known.nodes:
+            return replace(finding, remedy=known.remedy, rewrite=known.rewrite)
+    return finding
+
+
+def _range(artifact: Artifact, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
+    found = fp16.audit(artifact.model, inputs, method)
+    yield from found.findings
+    if not found.findings and found.notes:
+        yield Finding(Kind.CAUSE, "cause.in-range", f"every value is in range; {found.notes[0]}")
