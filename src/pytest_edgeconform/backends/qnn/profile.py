@@ -1,0 +1,34 @@
+"""What can be said of a QNN program without running it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.backends.qnn import DELEGATE, target
+from pytest_edgeconform.checks.findings import Finding, Kind, Refused
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.profiles.executorch import Runtime
+
+_OPAQUE = Finding(
+    Kind.UNVERIFIED,
+    "qnn.placement",
+    "only Qualcomm's runtime can tell whether the accelerator takes this opaque payload",
+    "run the file, with the qnn extra or on a device",
+)
+
+
+@dataclass(frozen=True)
+class Qnn(Runtime):
+    def findings(self, model: Model) -> list[Finding]:
+        findings = super().findings(model)
+        try:
+            target.targets(model)
+        except Refused as refusal:
+            return findings + refusal.findings
+        # Ops are known where we lowered the file, and then the SDK has validated each of them.
+        return findings + [_OPAQUE.at(n) for n in target.calls(model) if not n.origin.hidden]
+
+
+def profile(settings: Settings) -> Qnn:
+    return Qnn((DELEGATE, "XnnpackBackend") if settings["simulate"] else (DELEGATE,))
