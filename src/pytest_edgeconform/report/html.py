@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import json
 import math
+import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,7 @@ from pytest_edgeconform.report import text
 from pytest_edgeconform.report.run import Outcome, Record, Run
 from pytest_edgeconform.report.summary import (
     Cell,
+    Pair,
     Summary,
     budget_used,
     failure_text,
@@ -25,6 +28,17 @@ from pytest_edgeconform.report.summary import (
 
 #: The ends of a budget's bar, as powers of ten of the share that is used.
 _LEAST, _MOST = -4, 1
+#: As many columns of outcomes as fit the page.
+_COLUMNS = 5
+
+
+@dataclass(frozen=True)
+class Table:
+    """A part of the matrix."""
+
+    checks: list[str]
+    pairs: list[Pair]
+    checks_down: bool
 
 
 @dataclass(frozen=True)
@@ -38,9 +52,11 @@ class Budget:
     @property
     def used(self) -> str:
         used = budget_used(self.measured)
-        if used is None or math.isinf(used):
+        if used is None:
             return ""
-        return f"{text.number(used, 2)}\N{MULTIPLICATION SIGN}" if used > 1 else _percent(used)
+        if used > 1e4:
+            return "far over"
+        return "<0.01%" if 0 < used < 1e-4 else f"{float(f'{100 * used:.3g}'):,.7g}%"
 
     @property
     def bar(self) -> float | None:
@@ -92,19 +108,23 @@ def render(run: Run) -> str:
     )
 
 
-def _tables(summary: Summary) -> list[tuple[list[str], list[tuple[str, str]]]]:
-    """The matrix as tables of checks by pairs of a subject and a backend.
-
-    Pairs that have no check in common, such as a suite and its files, get separate tables.
-    """
-    tables: list[tuple[list[str], list[tuple[str, str]]]] = []
+def _tables(summary: Summary) -> Iterator[Table]:
+    """Pairs that have no check in common, such as a suite and its files, get separate tables."""
+    families: list[tuple[list[str], list[Pair]]] = []
     for pair, cells in summary.matrix.items():
-        table = next((table for table in tables if cells.keys() & table[0]), None)
-        if table is None:
-            tables.append(table := ([], []))
-        table[0].extend(check for check in cells if check not in table[0])
-        table[1].append(pair)
-    return tables
+        family = next((family for family in families if cells.keys() & family[0]), None)
+        if family is None:
+            families.append(family := ([], []))
+        family[0].extend(check for check in cells if check not in family[0])
+        family[1].append(pair)
+    for checks, pairs in families:
+        programs = group(pairs, lambda pair: os.path.splitext(pair[0])[0])
+        if len(pairs) <= _COLUMNS:
+            yield Table(checks, pairs, checks_down=True)
+        elif len(programs) <= _COLUMNS:
+            yield from (Table(checks, own, checks_down=True) for own in programs.values())
+        else:
+            yield Table(checks, pairs, checks_down=False)
 
 
 def _budgets(cells: dict[str, Cell]) -> list[Budget]:
@@ -129,10 +149,6 @@ def _position(used: float) -> float:
     return round(100 * (power - _LEAST) / (_MOST - _LEAST), 1)
 
 
-def _percent(share: float) -> str:
-    return "<0.01%" if 0 < share < 1e-4 else f"{float(f'{100 * share:.2g}'):g}%"
-
-
 def _contents(result: Result) -> Contents:
     on_cpu = result.details.get("cpu_ops", {})
     ops = [(op, count, on_cpu.get(op, 0)) for op, count in result.details["ops"].items()]
@@ -140,7 +156,7 @@ def _contents(result: Result) -> Contents:
     return Contents(result, Counter(result.details.get("delegates", ())), ops)
 
 
-def _pictured(records: list[Record]) -> dict[tuple[str, str], list[Record]]:
+def _pictured(records: list[Record]) -> dict[Pair, list[Record]]:
     """A failure shows its own pictures."""
     shown = (r for r in records if r.result.pictures and r.outcome is not Outcome.FAILED)
     return group(shown, lambda record: (record.result.subject, record.result.backend))

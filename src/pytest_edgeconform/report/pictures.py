@@ -9,7 +9,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from pytest_edgeconform.checks.findings import Picture
 from pytest_edgeconform.checks.metrics import peak, ratio
@@ -125,13 +125,14 @@ def _coloured(
 
 
 def _masked(photo: Image.Image, logits: Array) -> Image.Image:
-    view = photo.copy()
-    for plane, colour in zip(logits, cycle(_MASKS)):
+    """Over a muted photo, and the largest mask first, so that it hides none inside it."""
+    view = ImageEnhance.Color(photo).enhance(0.3)
+    for plane, colour in sorted(zip(logits, cycle(_MASKS)), key=lambda p: -(p[0] > 0).sum()):
         bounded = np.clip(np.nan_to_num(plane), -1e4, 1e4).astype(np.float32)
         scaled = Image.fromarray(bounded).resize(photo.size, Image.Resampling.BILINEAR)
         inside = np.asarray(scaled) > 0
         eroded = Image.fromarray(inside.astype(np.uint8)).filter(ImageFilter.MinFilter(3))
-        opacity = inside * np.where(np.asarray(eroded), 110 / math.sqrt(len(logits)), 255)
+        opacity = inside * np.where(np.asarray(eroded), 100, 255)
         view.paste(colour, mask=Image.fromarray(opacity.astype(np.uint8)))
     return view
 

@@ -15,6 +15,8 @@ from pytest_edgeconform.report.run import Outcome, Record, Run
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+#: A subject and a backend.
+Pair = tuple[str, str]
 
 #: Up to this many pairs of a file and a backend, each check with numbers has a line of its own.
 _FEW = 4
@@ -124,8 +126,8 @@ class Remark:
 class Summary:
     def __init__(self, run: Run) -> None:
         self.run = run
-        #: By subject and backend, and then by check.
-        self.matrix: dict[tuple[str, str], dict[str, Cell]] = {
+        #: By pair, and then by check.
+        self.matrix: dict[Pair, dict[str, Cell]] = {
             pair: {
                 check: Cell(cases)
                 for check, cases in group(records, lambda record: record.result.check).items()
@@ -164,7 +166,7 @@ class Summary:
                 for pair in pairs:
                     yield Block(*pair, _merged(self.matrix[pair].values(), detailed=detailed))
 
-    def _likeness(self, pair: tuple[str, str]) -> Hashable:
+    def _likeness(self, pair: Pair) -> Hashable:
         cells = self.matrix[pair]
         if any(cell.outcome is not Outcome.PASSED for cell in cells.values()):
             return pair
