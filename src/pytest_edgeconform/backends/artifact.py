@@ -242,5 +242,9 @@ def repeat_findings(before: Sequence[Array], after: Sequence[Array]) -> list[Fin
             "look for a buffer that the model updates, or memory that the runtime reuses",
         )
         for position, (one, other) in enumerate(zip(before, after, strict=True))
-        if one.shape != other.shape or one.tobytes() != other.tobytes()
+        if one.shape != other.shape or _bits(one) != _bits(other)
     ]
+
+
+def _bits(array: Array) -> object:
+    return array.tolist() if array.dtype.hasobject else array.tobytes()

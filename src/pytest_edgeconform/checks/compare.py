@@ -52,8 +52,9 @@ def dead_references(references: Sequence[Outputs]) -> list[Finding]:
         if not arrays:
             continue
         first = arrays[0].flat[0]
-        lone = sum(array.size for array in arrays) == 1 and first != 0
-        if not lone and all((array == first).all() for array in arrays):
+        is_nan = first != first
+        lone = sum(array.size for array in arrays) == 1 and first != 0 and not is_nan
+        if not lone and all((a != a if is_nan else a == first).all() for a in arrays):
             message = f"the reference for {name} is {first} everywhere, so a match proves nothing"
             remedy = "use inputs and weights that make this output vary"
             findings.append(Finding(Kind.UNVERIFIED, "compare.dead-reference", message, remedy))
@@ -73,7 +74,7 @@ def compare(
     """Compare names, shapes and dtypes, and then values.
 
     ``nonfinite`` names the outputs that may hold NaN or Inf, which must then be in the same
-    places. Integers and booleans must be equal, unless a tolerance names the output or the
+    places. Integers and booleans must be equal, unless a limit names the output or the
     program is quantized.
     """
     result = Comparison()
@@ -82,15 +83,17 @@ def compare(
         result.findings.append(Finding(Kind.CONTRACT, "compare.outputs", message))
         return result
     for name, reference in expected.items():
-        ours = obtained[name]
+        ours, reference = _comparable(obtained[name]), _comparable(reference)
         if fault := _form_fault(name, ours, reference, name in nonfinite, against):
             result.findings.append(fault)
             continue
         if name in nonfinite and reference.dtype.kind == "f":
             finite = np.isfinite(reference)
             ours, reference = np.where(finite, ours, 0), np.where(finite, reference, 0)
-        named = any(t.outputs and t.covers(name, precision) for t in tolerances)
-        if reference.dtype.kind in "OSUc":
+        named = any(
+            t.outputs and t.limit is not None and t.covers(name, precision) for t in tolerances
+        )
+        if reference.dtype.kind == "O":
             if not np.array_equal(ours, reference):
                 message = f"{name} differs from {against}"
                 result.findings.append(Finding(Kind.MISMATCH, "compare.values", message))
@@ -108,6 +111,13 @@ def compare(
                     _mismatch(measurement, obtained, expected, ours, reference, tolerance, scale)
                 )
     return result
+
+
+def _comparable(array: Array) -> Array:
+    """Text of any width as objects, and complex numbers as their two parts."""
+    if array.dtype.kind in "OSU":
+        return array.astype(str).astype(object)
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
 def _form_fault(
@@ -152,7 +162,7 @@ def _measure(
 
 def _difference(ours: Array, reference: Array) -> Array:
     """Without float64 where float32 does, and without rounding large integers together."""
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         wide = np.float32 if reference.dtype == np.float32 else np.float64
         difference: Array = np.asarray(np.subtract(ours, reference, dtype=wide))
     if reference.dtype.kind in "iu":

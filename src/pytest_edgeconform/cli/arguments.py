@@ -28,9 +28,12 @@ def parser() -> ArgumentParser:
     diff.add_argument("old", type=Path, metavar="A")
     diff.add_argument("new", type=Path, metavar="B")
     _json(diff)
-    _settings(command("doctor", "show what can be checked, run and lowered on this machine"))
+    doctor = command("doctor", "show what can be checked, run and lowered on this machine")
+    doctor.add_argument("--backend", action="append", help="only this one, which must run")
+    _settings(doctor)
     pin = command("pin", "print the Pin of a model on the Hugging Face hub")
     pin.add_argument("name", metavar="NAME", help="such as timm/resnet18.a1_in1k")
+    pin.add_argument("--revision", default="main", help="a branch, tag or commit")
     cache = command("cache", "show or prune the cache of lowered files")
     cache.add_argument("--dir", type=Path, help="the cache, as given to --edge-cache")
     cache.add_argument(

@@ -36,7 +36,8 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
         for side in ("input", "output"):
             for place, tensor in enumerate(method[f"{side}s"]):
                 more = (f"{key} {tensor[key]}" for key in tensor if key not in ("name", "type"))
-                yield "  ".join([f"  {side:6} {place}", tensor["name"], tensor["type"], *more])
+                label = dict.fromkeys((str(place), tensor["name"]))
+                yield "  ".join([f"  {side:6}", *label, tensor["type"], *more])
     for delegate in dict.fromkeys(summary["delegates"]):
         opaque = ", opaque" if delegate in summary["opaque_delegates"] else ""
         calls = counted(summary["delegates"].count(delegate), "call")

@@ -12,7 +12,7 @@ from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.gate import FILE_NAME, is_gate_file
-from pytest_edgeconform.gate.entry import Entry, golden_names, level_named, policy_for
+from pytest_edgeconform.gate.entry import Entry, golden_names, level_named, policy_for, settings_for
 from pytest_edgeconform.params import pairs
 
 if TYPE_CHECKING:
@@ -44,7 +44,6 @@ def _find_gates() -> list[Path]:
 
 
 def _of_gates(gates: list[Path], args: Namespace, settings: dict[str, str]) -> list[Entry]:
-    from pytest_edgeconform.errors import unknown
     from pytest_edgeconform.gate.file import Overrides, load
 
     if stray := [name for name in _FOR_MODELS if getattr(args, name, None) is not None]:
@@ -54,9 +53,7 @@ def _of_gates(gates: list[Path], args: Namespace, settings: dict[str, str]) -> l
     entries = [entry for gate in gates for entry in load(gate, overrides)]
     if not entries:
         raise UsageError(f"no gate file has an artifact for {' or '.join(args.backend)}")
-    valid = {param.name for entry in entries for param in entry.backend.params}
-    for key in settings.keys() - valid:
-        raise unknown("setting", key, valid)
+    settings_for([entry.backend for entry in entries], settings)
     return entries
 
 
@@ -71,13 +68,15 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
         if getattr(args, name) and not args.golden:
             raise UsageError(f"--{name} needs a --golden")
     goldens = golden_names(args.golden or [])
+    chosen = list(dict.fromkeys(map(backends.get, args.backend)))
+    shares = settings_for(chosen, settings)
     return [
         Entry(
             path=path,
             name=str(path) if len(args.files) > 1 else path.name,
             backend=backend,
             policy=policy_for(backend, args),
-            settings=settings,
+            settings=shares[backend.name],
             data=tuple(args.data or ()),
             method=args.method,
             goldens=goldens,
@@ -92,7 +91,7 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
             require=level_named(args.require) if args.require else None,
         )
         for path in dict.fromkeys(args.files)
-        for backend in dict.fromkeys(map(backends.get, args.backend))
+        for backend in chosen
     ]
 
 

@@ -183,14 +183,15 @@ def _read_test_data(folder: Path) -> Golden:
 
 
 def _read_tensor_proto(file: Path) -> tuple[str, Array]:
-    import onnx
     from google.protobuf.message import DecodeError
 
+    from pytest_edgeconform.formats.onnx_proto import messages, to_array
+
     try:
-        tensor = onnx.TensorProto.FromString(file.read_bytes())
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        tensor = messages()["TensorProto"].FromString(file.read_bytes())
+        if tensor.data_location == tensor.EXTERNAL:
             raise FormatError(f"{file} keeps its values in another file, which a golden may not")
-        return tensor.name, onnx.numpy_helper.to_array(tensor)
+        return tensor.name, to_array(tensor)
     except (DecodeError, ValueError, TypeError, KeyError) as error:
         raise FormatError(f"{file} is corrupt, or not an ONNX tensor: {error}") from None
 

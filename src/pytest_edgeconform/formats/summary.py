@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Model, Tensor
 
 FORMAT_VERSION = 1
@@ -23,8 +24,8 @@ def manifest(model: Model) -> dict[str, Any]:
         summary["opset"] = model.details["opset"]
     summary["methods"] = {
         name: {
-            "inputs": [_tensor(tensor) for tensor in graph.inputs],
-            "outputs": [_tensor(tensor) for tensor in graph.outputs],
+            "inputs": list(map(_tensor, io_names(graph.inputs), graph.inputs)),
+            "outputs": list(map(_tensor, io_names(graph.outputs), graph.outputs)),
         }
         for name, graph in model.methods.items()
     }
@@ -45,8 +46,8 @@ def placement(model: Model) -> dict[str, Any]:
     }
 
 
-def _tensor(tensor: Tensor) -> dict[str, Any]:
-    facts: dict[str, Any] = {"name": tensor.name, "type": str(tensor)}
+def _tensor(name: str, tensor: Tensor) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": name, "type": str(tensor)}
     if tensor.bounds:
         facts["bounds"] = list(tensor.bounds)
     if quantization := tensor.quantization:

@@ -77,6 +77,18 @@ def policy_for(backend: Backend, options: object) -> Policy:
     return replace(backend.policy, **changes)
 
 
+def settings_for(
+    chosen: Sequence[Backend], given: Mapping[str, object]
+) -> dict[str, dict[str, object]]:
+    """Each backend's share of the settings, by its name. A setting that none has is refused."""
+    own = {backend.name: {param.name for param in backend.params} for backend in chosen}
+    valid = set().union(*own.values())
+    for key in given:
+        if key not in valid:
+            raise unknown("setting", key, valid)
+    return {name: {k: given[k] for k in given if k in keys} for name, keys in own.items()}
+
+
 def level_named(name: str) -> Level:
     if name.lower() not in list(Level):
         raise unknown("level", name, map(str, Level))

@@ -1,0 +1,42 @@
+import pytest
+
+from pytest_edgeconform.checks.tolerance import Tolerance, limits_for
+from pytest_edgeconform.errors import UsageError
+
+
+def limits(*declared, output="y", precision="fp32"):
+    return [(t.measure.name, t.limit) for t in limits_for(declared, output, precision)]
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("exact", 2e-5), ("fp32", 1e-4), ("fp16", 2e-2)])
+def test_defaults(precision, limit):
+    assert limits(precision=precision) == [("error", limit)]
+
+
+def test_only_a_looser_limit_needs_a_reason():
+    assert limits(Tolerance("error", 1e-6)) == [("error", 1e-6)]
+    assert limits(Tolerance("error", 1e-3, "a long sum")) == [("error", 1e-3)]
+    with pytest.raises(UsageError, match="give the tolerance a reason"):
+        limits(Tolerance("error", 1e-3))
+
+
+@pytest.mark.parametrize("other", [Tolerance("cosine", 0.5), Tolerance("error")])
+def test_another_metric_or_a_bare_report_keeps_the_default(other):
+    assert ("error", 1e-4) in limits(other)
+
+
+@pytest.mark.parametrize("scope", [{"outputs": "yy"}, {"precision": "fp16"}])
+def test_a_tolerance_stays_in_its_scope(scope):
+    assert limits(Tolerance("error", 0.5, "why", **scope)) == [("error", 1e-4)]
+
+
+def test_a_quantized_output_needs_a_floor():
+    assert ("sqnr", 20) in limits(Tolerance("sqnr", 20), precision="quantized")
+    with pytest.raises(UsageError, match="has no floor"):
+        limits(Tolerance("sqnr"), precision="quantized")
+
+
+@pytest.mark.parametrize("bad", [{"precision": "fp61"}, {"scale": 0}, {"scale": float("inf")}])
+def test_nonsense_is_refused(bad):
+    with pytest.raises(UsageError):
+        Tolerance("error", 1e-5, **bad)

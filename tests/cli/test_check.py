@@ -1,0 +1,149 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pytest_edgeconform.backends.base import Backend
+from pytest_edgeconform.cli.main import main
+from pytest_edgeconform.errors import Unavailable
+from tests.gate.samples import X, write_golden, write_onnx
+
+RELU = ("check", "relu.onnx", "--backend", "ONNX")
+STATIC = {"pte": "webgpu", "tflite": "litert-gpu", "onnx": "onnx"}
+
+
+@pytest.fixture
+def no_runtime(monkeypatch):
+    def refuse(*_):
+        raise Unavailable("no runtime here; install it")
+
+    monkeypatch.setattr(Backend, "open", refuse)
+
+
+def test_a_match_gives_its_level_and_error(edgeconform):
+    assert edgeconform(*RELU, "--golden=relu.npz", "--require=runtime", "--json") == 0
+    (artifact,) = json.loads(edgeconform.out)["artifacts"]
+    checks = {check["check"]: check for check in artifact["checks"]}
+    assert list(checks) == ["coverage", "rules", "load", "golden", "evidence"]
+    assert artifact["level"] == "runtime"
+    assert checks["golden"]["measurements"][0]["value"] == 0
+
+
+def test_a_mismatch_fails_unless_a_tolerance_allows_it(edgeconform):
+    golden = write_golden("off.npz", error=0.01)
+    assert edgeconform(*RELU, "--golden", golden) == 1
+    assert "relu.onnx does not match its reference on onnx" in edgeconform.out
+    assert edgeconform(*RELU, "--golden", golden, "--tolerance=error=0.01") == 0
+
+
+def test_a_golden_that_proves_nothing_is_no_pass(edgeconform):
+    assert edgeconform(*RELU, "--golden", write_golden("dead.npz", -np.abs(X))) == 2
+    assert "a match proves nothing" in edgeconform.out
+
+
+def test_with_no_golden_it_says_so_and_meets_no_required_level(edgeconform):
+    assert edgeconform(*RELU) == 0
+    assert "with no golden, its numbers were not checked" in edgeconform.out
+    assert edgeconform(*RELU, "--require=reference") == 2
+    assert "its numbers were not checked, but level reference is required" in edgeconform.out
+
+
+def test_a_level_that_is_too_weak(edgeconform):
+    assert edgeconform(*RELU, "--golden=relu.npz", "--require=device") == 2
+    assert "checked at level runtime, but level device is required" in edgeconform.out
+
+
+@pytest.mark.parametrize(
+    "option", ["--ban=relu", "--max-rank=1", "--max-bytes=0.01kB", "--opset=17"]
+)
+def test_policy_options(edgeconform, option):
+    assert edgeconform(*RELU, "--static", option) == 1
+
+
+@pytest.mark.usefixtures("no_runtime")
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("models/net.pte --backend webgpu", 0),
+        ("models/net.tflite --backend litert-gpu", 0),
+        ("models/net.pte --backend webgpu --golden goldens/net_a.npz", 2),
+        ("models/net.pte --backend webgpu --set runner=mine", 2),
+        ("relu.onnx --backend onnx", 2),
+        ("relu.onnx --backend onnx-webgpu", 2),
+        ("relu.onnx --backend onnx --ban Relu", 1),
+    ],
+)
+def test_with_no_runtime_only_an_accelerators_profile_can_pass_a_file(
+    edgeconform, arguments, status
+):
+    assert edgeconform("check", *arguments.split()) == status
+    assert "no runtime here; install it" in edgeconform.out + edgeconform.err
+
+
+def test_the_runtime_settles_what_the_profile_cannot_judge(edgeconform):
+    write_onnx("own.onnx", "y = mine.Unheard(x)")
+    assert edgeconform("check", "own.onnx", "--backend=onnx", "--static") == 2
+    assert edgeconform("check", "own.onnx", "--backend=onnx") == 1
+    assert "Unheard" in edgeconform.out
+
+
+def test_a_fault_in_one_file_outranks_a_file_that_cannot_be_read(edgeconform):
+    files = ["gone.onnx", "relu.onnx", write_onnx("neg.onnx", "y = Neg(x)")]
+    assert edgeconform("check", *files, "--backend=onnx", "--static", "--ban=Neg") == 1
+    assert "conforms: 1, does not conform: 1, could not be checked: 1" in edgeconform.out
+
+
+def test_with_no_argument_it_runs_every_gate_file_below(edgeconform):
+    table = '[[artifact]]\npath = "{}"\nbackend = "onnx"\nmax_rank = 2\n'
+    Path("edgeconform.toml").write_text(table.format("relu.onnx"))
+    assert edgeconform("check", "--static") == 0
+    Path("models/more.edge.toml").write_text(table.format("net.onnx"))
+    assert edgeconform("check", "--static") == 1
+    assert "no gate file has an artifact for qnn" in edgeconform.refusal("check", "--backend=qnn")
+
+
+def test_a_reproducer_is_saved_for_a_mismatch(edgeconform):
+    golden = write_golden("off.npz", error=1)
+    assert edgeconform(*RELU, "--golden", golden, "--reproducer=case") == 1
+    assert "replay it with:" in edgeconform.out
+    assert list(Path("case").rglob("*.npz"))
+
+
+def test_the_audit_finds_an_overflow_that_fp32_hides(edgeconform):
+    write_onnx("square.onnx", "y = Mul(x, x)")
+    for scale, status in ((1, 0), (300, 1)):
+        np.savez("square.npz", input_0=X * scale, output_0=(X * scale) ** 2)
+        arguments = ("square.onnx", "--backend=onnx", "--golden=square.npz", "--audit")
+        assert edgeconform("check", *arguments) == status
+    assert "65504" in edgeconform.out
+
+
+def test_the_report_holds_passes_faults_and_errors(edgeconform):
+    files = ("relu.onnx", "gone.onnx", "models/net.onnx")
+    assert (
+        edgeconform("check", *files, "--backend=onnx", "--static", "--ban=Conv", "--report=r.html")
+        == 1
+    )
+    page = Path("r.html").read_text()
+    assert all(text in page for text in ("relu.onnx", "Conv is banned", "gone.onnx does not exist"))
+
+
+def test_a_fault_of_ours_is_status_2_and_no_traceback(repo, monkeypatch, capsys):
+    monkeypatch.delenv("EDGECONFORM_DEBUG", raising=False)
+    monkeypatch.setattr(Backend, "open", lambda *_: 1 / 0)
+    assert main(RELU) == 2
+    assert "internal error (ZeroDivisionError" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("format", STATIC)
+def test_a_static_check_imports_nothing_heavy(repo, format):
+    script = (
+        "import sys; from pytest_edgeconform.cli.main import main; "
+        "assert main(sys.argv[1:]) == 0; print(*sys.modules)"
+    )
+    arguments = ["check", f"models/net.{format}", "--backend", STATIC[format], "--static"]
+    loaded = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
+    assert not {"torch", "pytest", "msgspec", "onnx", "onnxruntime", "ai_edge_litert"} & set(loaded)
