@@ -113,7 +113,7 @@ class Interpreter:
         model = self._model
         if key is not None:
             results = model.get_signature_runner(key)(**inputs)
-            return [results[name] for name in outputs]
+            return [np.asarray(results[name]) for name in outputs]
         # With no signature, names may repeat or be missing; the order is the graph's own.
         slots = [details["index"] for details in model.get_input_details()]
         for slot, array in zip(slots, inputs.values(), strict=True):
@@ -122,7 +122,7 @@ class Interpreter:
         for slot, array in zip(slots, inputs.values(), strict=True):
             model.set_tensor(slot, array)
         model.invoke()
-        return [model.get_tensor(details["index"]) for details in model.get_output_details()]
+        return self.tensors(0, [details["index"] for details in model.get_output_details()])
 
     def tensors(self, subgraph: int, indices: Sequence[int]) -> list[Array]:
-        return [self._model.get_tensor(index, subgraph) for index in indices]
+        return [np.asarray(self._model.get_tensor(index, subgraph)) for index in indices]

@@ -1,0 +1,1 @@
+"""What LiteRT refuses, leaves to the CPU or computes wrongly, judged from the file alone."""

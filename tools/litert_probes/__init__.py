@@ -1,0 +1,1 @@
+"""Small LiteRT programs, and what the GPU accelerator does with each."""
