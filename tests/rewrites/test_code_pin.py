@@ -96,7 +96,7 @@ def test_a_download_with_other_content_is_not_kept(served, checkout, archive, tm
 def test_a_failed_download_names_the_way_out(served, archive, tmp_path, body):
     if body:
         archive.write_bytes(body)
-    with pytest.raises(Unavailable, match="cannot download .* --edge-snapshot owner/net=DIR"):
+    with pytest.raises(Unavailable, match=r"cannot download .* --edge-snapshot owner/net=DIR"):
         served.resolve(None, tmp_path / "cache")
 
 

@@ -1,0 +1,1 @@
+"""Metric3D on ONNX Runtime, at opset 11."""
