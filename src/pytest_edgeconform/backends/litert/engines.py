@@ -122,7 +122,7 @@ class Interpreter:
         for slot, array in zip(slots, inputs.values(), strict=True):
             model.set_tensor(slot, array)
         model.invoke()
-        return self.tensors(0, [details["index"] for details in model.get_output_details()])
+        return [self.tensor(0, details["index"]) for details in model.get_output_details()]
 
-    def tensors(self, subgraph: int, indices: Sequence[int]) -> list[Array]:
-        return [np.asarray(self._model.get_tensor(index, subgraph)) for index in indices]
+    def tensor(self, subgraph: int, index: int) -> Array:
+        return np.asarray(self._model.get_tensor(index, subgraph))

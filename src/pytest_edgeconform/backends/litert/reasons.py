@@ -27,10 +27,14 @@ def complaints(log: str) -> list[str]:
     return list(dict.fromkeys(line for line in lines if not line.startswith(("ERROR: [", "["))))
 
 
+def unsupported(log: str) -> list[str]:
+    """The lines in which the accelerator turns an op down."""
+    return [line for block in _UNSUPPORTED.findall(log) for line in block.splitlines()]
+
+
 def fallbacks(model: Model, log: str) -> list[Finding]:
     """The accelerator's reasons for leaving ops to the CPU, each at the nodes it is about."""
-    lines = [line for block in _UNSUPPORTED.findall(log) for line in block.splitlines()]
-    if not lines:
+    if not (lines := unsupported(log)):
         return []
     from pytest_edgeconform.profiles.litert import ACCELERATOR
 

@@ -14,7 +14,7 @@ from pytest_edgeconform.checks.coverage import listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import Unavailable
-from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.formats.graph import Graph, Model, Tensor
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
 
@@ -79,6 +79,18 @@ class CpuRunner(_Runner):
         with self._closed_on_error():
             self.adapter = f"LiteRT {self.worker.call('version')}, CPU"
             self._call("load", model.path)
+
+    def value(self, graph: Graph, tensor: Tensor) -> Array | None:
+        """A tensor of the last run, or ``None`` for one that holds no numbers."""
+        if tensor.dtype in ("string", "resource", "variant"):
+            return None
+        try:
+            array: Array = self.worker.call(
+                "tensor", graph.details["subgraph"], tensor.details["index"]
+            )
+        except WorkerError:
+            return None
+        return array
 
 
 class GpuRunner(_Runner):
