@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -15,26 +13,16 @@ import torch
 from executorch.exir.backend.utils import WhyNoPartition
 from torch import fx
 
+from pytest_edgeconform.backends.origins import origin_of as place_of
 from pytest_edgeconform.formats.graph import Graph, Node, Origin
 
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2] / "recipes"), "<")
 _REASON = "edgeconform_reason"
 _PLACE = ("nn_module_stack", "stack_trace")
 
 
 def origin_of(node: fx.Node) -> Origin:
-    """The innermost module, and the innermost line that is the model's own."""
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    lines = [
-        f"{Path(file).name}:{line}" for file, line in frames if not file.startswith(_LIBRARIES)
-    ]
-    return Origin(*(found[-1] if found else "" for found in (modules, lines)), _reason(node))
-
-
-def _reason(node: fx.Node) -> str:
-    return str(node.meta.get(_REASON, ""))
+    """Its place in the model, and why a partitioner left it, if one said."""
+    return replace(place_of(node), reason=str(node.meta.get(_REASON, "")))
 
 
 def note_reason(reporter: object, node: fx.Node, reason: str) -> None:
@@ -99,14 +87,14 @@ def _calls(module: fx.GraphModule) -> Iterator[tuple[str, fx.GraphModule, fx.Nod
 def _delegated(node: Node, lowered: Any) -> dict[str, Origin]:
     assert node.delegate
     calls = [call for call in lowered.original_module.graph.nodes if call.op == "call_function"]
-    found = {node.id: replace(origin_of(calls[0]), reason="")} if calls else {}
+    found = {node.id: place_of(calls[0])} if calls else {}
     by_handle = {call.meta.get("debug_handle"): call for call in calls}
     by_position = (lowered.meta or {}).get("debug_handle_map") or {}
     for position, inner in enumerate(node.delegate.graph.nodes if node.delegate.graph else ()):
         if isinstance(origin := by_position.get(position), Origin):
-            found[inner.id] = replace(origin, reason="")
+            found[inner.id] = origin
         elif (handle := inner.attributes.get("debug_handle")) and handle in by_handle:
-            found[inner.id] = replace(origin_of(by_handle[handle]), reason="")
+            found[inner.id] = place_of(by_handle[handle])
     return found
 
 
@@ -121,7 +109,7 @@ class OriginMap:
 
     def insert_delegate_mapping_entry(self, node: fx.Node) -> int:
         # Prepacks and layout changes have no place of their own, so they take their user's.
-        near = (origin_of(candidate) for candidate in (node, *node.users, *node.all_input_nodes))
+        near = (place_of(candidate) for candidate in (node, *node.users, *node.all_input_nodes))
         self._origins[len(self._origins)] = next(filter(str, near), Origin())
         return len(self._origins) - 1
 

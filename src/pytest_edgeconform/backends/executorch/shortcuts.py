@@ -7,25 +7,38 @@ those traces repeat or never use.
 from __future__ import annotations
 
 import gc
-from collections.abc import Hashable, Iterator
+import logging
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from executorch.exir.dialects.edge._ops import EdgeOpOverload
 from torch import fx
-from torch._guards import active_fake_mode
-from torch._subclasses.fake_tensor import FakeTensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.fx.traceback import NodeSource
+from torch.utils import _pytree as pytree
 
-_LITERALS = (bool, int, float, str, type(None))
-_OPTIONS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+from pytest_edgeconform.backends.executorch import fake_results
+
+_SIZED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @contextmanager
 def shortcuts() -> Iterator[None]:
-    with _rare_collection(), _shared_history(), _code_on_demand(), _remembered_shapes():
+    with (
+        _rare_collection(),
+        _no_chatter(),
+        _shared_history(),
+        _code_on_demand(),
+        _direct_tree_maps(),
+        _no_idle_decomposition(),
+        fake_results.remembered(),
+    ):
         yield
 
 
@@ -69,33 +82,61 @@ def _code_on_demand() -> Iterator[None]:
 
 
 @contextmanager
-def _remembered_shapes() -> Iterator[None]:
-    """A pure op on the very same tensors has the result that it had in the last trace."""
-    call = EdgeOpOverload.__call__
-    #: The arguments are kept with each result, so that their ids stay theirs.
-    results: dict[Hashable, tuple[Any, ...]] = {}
-
-    def remembered(op: Any, *args: Any, **options: Any) -> Any:
-        mode = active_fake_mode()
-        tracing = torch._C._len_torch_dispatch_stack() != 1
-        key = None if mode is None or tracing else _identity((args, tuple(options.items())))
-        if key is None or op._schema.is_mutable:
-            return call(op, *args, **options)
-        key = (op, mode, torch.is_grad_enabled(), key)
-        if key not in results:
-            results[key] = (call(op, *args, **options), args, options)
-        return results[key][0]
-
-    with patch.object(EdgeOpOverload, "__call__", remembered):
+def _no_chatter() -> Iterator[None]:
+    """The Vulkan passes log every layout change, which would bury a warning."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.INFO))
+    try:
         yield
+    finally:
+        logging.disable(level)
 
 
-def _identity(value: Any) -> Hashable:
-    """``None`` for what holds a symbolic size, or anything else that may change."""
-    if type(value) in (FakeTensor, torch.Tensor, torch.nn.Parameter):
-        settled = not (value._has_symbolic_sizes_strides or value.is_inference())
-        return (id(value), value._version) if settled else None
-    if isinstance(value, list | tuple):
-        parts = tuple(map(_identity, value))
-        return None if None in parts else parts
-    return repr(value) if isinstance(value, _LITERALS + _OPTIONS) else None
+def _direct_tree_maps() -> Any:
+    """Map over a call's arguments without first describing their structure."""
+    general = pytree.tree_map
+
+    def direct(function: Callable[..., Any], tree: Any) -> Any:
+        kind = type(tree)
+        if kind in (tuple, list, immutable_list):
+            return kind([direct(function, item) for item in tree])
+        if kind in (dict, immutable_dict):
+            return kind({key: direct(function, item) for key, item in tree.items()})
+        if kind in pytree.SUPPORTED_NODES or isinstance(tree, tuple):
+            return general(function, tree)
+        return function(tree)
+
+    def tree_map(function: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Any = None) -> Any:
+        if rest or is_leaf:
+            return general(function, tree, *rest, is_leaf=is_leaf)
+        return direct(function, tree)
+
+    return patch.object(pytree, "tree_map", tree_map)
+
+
+def _no_idle_decomposition() -> Any:
+    """Do not trace a program that was just decomposed, with a table that has none of its ops."""
+    decompose = ExportedProgram.run_decompositions
+    decomposed: weakref.WeakSet[ExportedProgram] = weakref.WeakSet()
+
+    def run(program: ExportedProgram, decomp_table: Any = None, **options: Any) -> ExportedProgram:
+        if decomp_table and program in decomposed and _is_final(program, decomp_table):
+            return program
+        result = decompose(program, decomp_table, **options)
+        if decomp_table:
+            decomposed.add(result)
+        return result
+
+    return patch.object(ExportedProgram, "run_decompositions", run)
+
+
+def _is_final(program: ExportedProgram, table: Any) -> bool:
+    """A trace also rearranges size arithmetic, branches and writes to buffers."""
+    kinds = {spec.kind for spec in program.graph_signature.output_specs}
+    ops = {node.target for node in program.graph.nodes if node.op == "call_function"}
+    values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    return (
+        not any(has_free_symbols(value) for value in values if isinstance(value, _SIZED))
+        and kinds == {OutputKind.USER_OUTPUT}
+        and not any(isinstance(op, torch._ops.HigherOrderOperator) or op in table for op in ops)
+    )
