@@ -2,6 +2,7 @@
 
 from pytest_edgeconform.fuzz.padding import assert_padding_invariant, padding_result
 from pytest_edgeconform.fuzz.strategies import Point, Prompt, pad_tokens, prompts, token_sequences
+from pytest_edgeconform.fuzz.text import token_padding_result
 
 __all__ = [
     "Point",
@@ -10,5 +11,6 @@ __all__ = [
     "pad_tokens",
     "padding_result",
     "prompts",
+    "token_padding_result",
     "token_sequences",
 ]

@@ -1,7 +1,9 @@
 """Rewrites that work on any model, and the means to write more."""
 
+from pytest_edgeconform.rewrites.attention import broadcast_padding_mask, explicit_attention
 from pytest_edgeconform.rewrites.base import Rewrite, RewriteError, rewrite
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
+from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
 from pytest_edgeconform.rewrites.layout import contiguous_outputs
 from pytest_edgeconform.rewrites.names import rebind
@@ -21,8 +23,11 @@ __all__ = [
     "RewriteError",
     "Scope",
     "add_zero_bias",
+    "broadcast_padding_mask",
     "contiguous_outputs",
+    "explicit_attention",
     "flatten_layer_norm",
+    "fold_constants",
     "fold_layer_scale",
     "fp16_safe_norm",
     "freeze",

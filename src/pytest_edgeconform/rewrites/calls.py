@@ -73,6 +73,19 @@ class Scope(Record):
         finally:
             self._running, self._paths, self._facts = False, {}, {}
 
+    def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What a call of a torch function returns."""
+        name = getattr(func, "__name__", "")
+        if name in self.handlers and "out" not in kwargs:
+            result = self.handlers[name](self, *args, **kwargs)
+            if result is not NotImplemented:
+                self.fired = True
+                return result
+        result = func(*args, **kwargs)
+        if name in self.watch:
+            self.watch[name](self, result, *args, **kwargs)
+        return result
+
     def finish(self, result: Any) -> Any:
         """What the outermost call returns."""
         return result
@@ -112,16 +125,7 @@ class _Mode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        scope, name, kwargs = self.scope, getattr(func, "__name__", ""), kwargs or {}
-        if name in scope.handlers and "out" not in kwargs:
-            result = scope.handlers[name](scope, *args, **kwargs)
-            if result is not NotImplemented:
-                scope.fired = True
-                return result
-        result = func(*args, **kwargs)
-        if name in scope.watch:
-            scope.watch[name](scope, result, *args, **kwargs)
-        return result
+        return self.scope.call(func, args, kwargs or {})
 
 
 def _methods(kind: type[nn.Module]) -> list[str]:

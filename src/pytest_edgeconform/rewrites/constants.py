@@ -1,0 +1,146 @@
+"""Stores every tensor that no input decides, so that the graph holds it and not its making."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._export.utils import _disable_aten_to_metadata_assertions
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from pytest_edgeconform.rewrites.base import rewrite
+from pytest_edgeconform.rewrites.calls import Scope
+from pytest_edgeconform.rewrites.record import label, tensors_in, tracing
+
+_WRITES = re.compile(r".*[^_]_|__set(item)?__|__i(?!n(vert|t|dex)__|ter__)\w+__")
+_UNDETERMINED = re.compile(r"rand|empty|bernoulli|multinomial|poisson|gumbel|^normal$")
+#: Calls that read only the shape and dtype of their first argument, and of their second.
+_FORM_OF_FIRST = re.compile(r"(zeros|ones|full)_like|new_(zeros|ones|full|tensor)")
+_FORM_OF_SECOND = re.compile(r"to|(type|expand|view|reshape)_as")
+_DATA = object()
+
+
+def _varies(argument: object) -> bool:
+    """Whether it is data, or holds a dynamic size."""
+    if isinstance(argument, slice):
+        bounds = argument.start, argument.stop, argument.step
+        return any(isinstance(bound, Tensor) or _varies(bound) for bound in bounds)
+    if isinstance(argument, tuple):
+        return any(map(_varies, argument))
+    return argument is _DATA or isinstance(argument, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+@dataclass(eq=False)
+class _Made:
+    """How a constant was made. It is made again, on real tensors, only if the graph needs it."""
+
+    func: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    #: Its place among the tensors that the call returns.
+    index: int = 0
+
+    @cached_property
+    def value(self) -> Tensor:
+        args, kwargs = tree_map_only(_Made, lambda made: made.value, (self.args, self.kwargs))
+        return tensors_in(self.func(*args, **kwargs))[self.index].detach()
+
+    @cached_property
+    def stored(self) -> Tensor:
+        def make() -> Tensor:
+            with torch.no_grad():
+                return self.value.clone(memory_format=torch.contiguous_format)
+
+        # An exporter's modes belong to its thread, so another thread computes with real tensors.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(make).result()
+
+
+class _Folding(Scope):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model, "fold_constants", {}, {})
+        self._weights: dict[str, Tensor] = {}
+        #: The weights and stored constants that this run relies on, each with its version.
+        self._relied_on: list[tuple[Tensor, int]] = []
+
+    def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = getattr(func, "__name__", "")
+        if torch.jit.is_tracing() or "out" in kwargs or kwargs.get("inplace"):
+            return func(*args, **kwargs)
+        if _WRITES.fullmatch(name):
+            return func(*args[:1], *self._stored(args[1:]), **kwargs)
+        known = tree_map_only(Tensor, self._known, (self._forms(name, args), kwargs))
+        random = _UNDETERMINED.search(name) or kwargs.get("training")
+        if random or any(map(_varies, tree_leaves(known))):
+            return func(*self._stored(args), **self._stored(kwargs))
+        # Such an assertion would keep the making of the constant in the graph.
+        with _disable_aten_to_metadata_assertions():
+            result = func(*args, **kwargs)
+        for index, tensor in enumerate(tensors_in(result)):
+            # ``x.to(x.dtype)`` is ``x`` itself, which may be data.
+            if not (self.fact(tensor, _Made) or any(tensor is given for given in args)):
+                self.note(tensor, _Made(func, *known, index))
+        return result
+
+    def _forms(self, name: str, args: Sequence[Any]) -> list[Any]:
+        """The arguments, with zeros in place of a tensor whose values the call does not read."""
+        place = (
+            0 if _FORM_OF_FIRST.fullmatch(name) else 1 if _FORM_OF_SECOND.fullmatch(name) else -1
+        )
+        found = list(args)
+        if 0 <= place < len(args) and isinstance(form := args[place], Tensor):
+            if not _varies(form.shape):
+                found[place] = _Made(torch.zeros, [list(form.shape)], {"dtype": form.dtype})
+        return found
+
+    def _known(self, tensor: Tensor) -> object:
+        """A real tensor or a ``_Made`` for a constant, and ``_DATA`` for any other tensor."""
+        if path := self.path(tensor):
+            if not tracing():
+                self._weights = self._weights or self._named_weights()
+            if path not in self._weights:
+                raise self.refuse("run the model eagerly once before exporting it")
+            return _Made(self._rely_on, [self._weights[path], self._weights[path]._version], {})
+        return tensor if label(tensor) else self.fact(tensor, _Made) or _DATA
+
+    def _named_weights(self) -> dict[str, Tensor]:
+        return dict(chain(self.model.named_parameters(), self.model.named_buffers()))
+
+    def _rely_on(self, tensor: Tensor, version: int) -> Tensor:
+        self._relied_on.append((tensor, version))
+        return tensor
+
+    def _stored(self, arguments: Any) -> Any:
+        def stored(tensor: Tensor) -> Tensor:
+            made = self.fact(tensor, _Made)
+            if made is None:
+                return tensor
+            if not (tracing() or torch.allclose(made.stored, tensor, 1e-6, 0, equal_nan=True)):
+                raise self.refuse(
+                    f"{made.func.__name__} gives other values when it is called again"
+                )
+            self.fired = True
+            return self._rely_on(made.stored, 0)
+
+        return tree_map_only(Tensor, stored, arguments)
+
+    def finish(self, result: Any) -> Any:
+        relied_on, self._relied_on = self._relied_on, []
+        now = {} if tracing() else self._named_weights()
+        replaced = [self._weights[p] for p in now if self._weights.get(p, now[p]) is not now[p]]
+        for tensor, version in relied_on:
+            if tensor._version != version or any(tensor is old for old in replaced):
+                raise self.refuse("the model writes to a weight or a constant that it has read")
+        return result
+
+
+@rewrite("the graph computes constants with ops that the runtime lacks or gets wrong")
+def fold_constants(model: nn.Module) -> int:
+    return _Folding(model).cover("")
