@@ -33,7 +33,8 @@ def test_every_metric_tells_noise_from_a_match(name):
     metric, random = metric_named(name), np.random.default_rng(0)
     reference, noise = random.normal(1, 1, (2, 16, 32))
     best, worse = metric(reference, reference), metric(noise, reference)
-    assert best == pytest.approx(MAX_SQNR if name == "sqnr" else metric.higher_is_better, abs=1e-9)
+    ideal = MAX_SQNR if name == "sqnr" else float(metric.higher_is_better)
+    assert best == pytest.approx(ideal, abs=1e-9)
     assert (best - worse if metric.higher_is_better else worse - best) > 0.1
 
 

@@ -40,3 +40,8 @@ def test_a_quantized_output_needs_a_floor():
 def test_nonsense_is_refused(bad):
     with pytest.raises(UsageError):
         Tolerance("error", 1e-5, **bad)
+
+
+def test_a_scale_with_no_limit_has_the_default_limit():
+    (held,) = limits_for([Tolerance("error", scale=10)], "y", "fp32")
+    assert (held.limit, held.scale) == (1e-4, 10)

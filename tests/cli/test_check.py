@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -109,7 +110,10 @@ def test_a_reproducer_is_saved_for_a_mismatch(edgeconform):
     golden = write_golden("off.npz", error=1)
     assert edgeconform(*RELU, "--golden", golden, "--reproducer=case") == 1
     assert "replay it with:" in edgeconform.out
-    assert list(Path("case").rglob("*.npz"))
+    assert "stage: conversion" in edgeconform.out
+    assert edgeconform(*shlex.split(edgeconform.out.split("replay it with: edgeconform")[1])) == 1
+    assert edgeconform(*RELU, "--golden", golden, "--reproducer=relu.npz") == 1
+    assert "the reproducer cannot be written" in edgeconform.out
 
 
 def test_the_audit_finds_an_overflow_that_fp32_hides(edgeconform):
@@ -123,12 +127,27 @@ def test_the_audit_finds_an_overflow_that_fp32_hides(edgeconform):
 
 def test_the_report_holds_passes_faults_and_errors(edgeconform):
     files = ("relu.onnx", "gone.onnx", "models/net.onnx")
-    assert (
-        edgeconform("check", *files, "--backend=onnx", "--static", "--ban=Conv", "--report=r.html")
-        == 1
-    )
-    page = Path("r.html").read_text()
-    assert all(text in page for text in ("relu.onnx", "Conv is banned", "gone.onnx does not exist"))
+    options = ("--backend=onnx", "--static", "--ban=Conv", "--report=r.html", "--markdown=r.md")
+    assert edgeconform("check", *files, *options) == 1
+    for page in map(Path.read_text, (Path("r.html"), Path("r.md"))):
+        assert all(text in page for text in ("relu.onnx", "Conv is banned", "does not exist"))
+    assert edgeconform(*RELU, "--static", "--report=models") == 2
+    assert "cannot write the report" in edgeconform.err
+
+
+def test_a_rank_that_the_file_leaves_open_is_no_pass(edgeconform):
+    ends = "(float[3, 4] x, int64[N] shape) => (float[3, 4] y)"
+    write_onnx("open.onnx", "t = Reshape(x, shape) s = Shape(x) y = Reshape(t, s)", ends)
+    assert edgeconform("check", "open.onnx", "--backend=onnx", "--static", "--max-rank=4") == 2
+    assert "whose rank the file leaves open" in edgeconform.out
+
+
+def test_a_static_run_leaves_the_required_level_to_a_full_one(edgeconform):
+    table = '[[artifact]]\npath = "relu.onnx"\nbackend = "onnx"\nrequire = "runtime"'
+    Path("edgeconform.toml").write_text(table)
+    assert edgeconform("check", "--static") == 0
+    assert edgeconform("check", "--static", "--require=runtime") == 2
+    assert edgeconform("check") == 2
 
 
 def test_a_fault_of_ours_is_status_2_and_no_traceback(repo, monkeypatch, capsys):
@@ -145,5 +164,6 @@ def test_a_static_check_imports_nothing_heavy(repo, format):
         "assert main(sys.argv[1:]) == 0; print(*sys.modules)"
     )
     arguments = ["check", f"models/net.{format}", "--backend", STATIC[format], "--static"]
-    loaded = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
-    assert not {"torch", "pytest", "msgspec", "onnx", "onnxruntime", "ai_edge_litert"} & set(loaded)
+    loaded = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    heavy = {"torch", "numpy", "pytest", "msgspec", "onnx", "onnxruntime", "ai_edge_litert"}
+    assert not heavy & set(loaded.splitlines()[-1].split())

@@ -17,7 +17,7 @@ MODELS = ["models/net.pte", "models/net.tflite", "models/net.onnx"]
 
 
 @pytest.mark.parametrize(
-    ("path", "op"), zip(MODELS, ["aten.convolution.default", "CONV_2D", "Conv"], strict=True)
+    ("path", "op"), [*zip(MODELS, ["aten.convolution.default", "CONV_2D", "Conv"], strict=True)]
 )
 def test_inspect(edgeconform, path, op):
     assert edgeconform("inspect", path, "--json") == 0
@@ -61,6 +61,16 @@ def test_init_writes_a_gate_that_passes_until_a_model_changes(edgeconform):
         assert f"conforms on {backend}\n" in edgeconform.out
     Path("relu.onnx").replace("models/net.onnx")
     assert edgeconform("check") == 1
+
+
+def test_init_takes_dimensions_that_are_named_by_formulas(edgeconform):
+    model = onnx.load("relu.onnx")
+    for end, name in ((model.graph.input, "Max(1, s0)"), (model.graph.output, "14*(s0//14)")):
+        end[0].type.tensor_type.shape.dim[0].dim_param = name
+    onnx.save(model, "relu.onnx")
+    assert edgeconform("init", "relu.onnx", "--static") == 0
+    assert Path("edgeconform.toml").read_text().count("float32[?,4]") == 2
+    assert edgeconform("check") == 0
 
 
 def test_init_keeps_an_existing_file(edgeconform):

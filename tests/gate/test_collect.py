@@ -65,6 +65,21 @@ def test_a_typo_stops_collection_with_one_line(pytester):
     assert ".py:" not in result.stdout.str()
 
 
+def test_a_misspelt_setting_is_refused(pytester):
+    gate({})
+    result = pytester.runpytest("--edge-setting=precison=fp16")
+    assert result.ret == pytest.ExitCode.INTERRUPTED
+    result.stdout.fnmatch_lines(["*did you mean 'precision'?"])
+
+
+def test_the_audit_and_the_reproducer(pytester):
+    gate({"golden": write_golden("off.npz", error=1), "repeat": False})
+    result = pytester.runpytest("--edge-audit", "--edge-reproducer=cases", "-v")
+    result.assert_outcomes(passed=4, failed=1)
+    result.stdout.fnmatch_lines(["*audit*PASSED*", "*stage: conversion*", "*replay it with*"])
+    assert list(Path("cases").glob("*/golden.npz"))
+
+
 def test_the_required_level(pytester):
     gate({"golden": "relu.npz", "repeat": False}, {"path": "models/net.onnx", "static": True})
     result = pytester.runpytest("--edge-require=runtime")
@@ -117,7 +132,10 @@ def test_each_file_is_read_once_and_its_runtime_ends_before_the_next(pytester, m
 
 def test_under_xdist_with_junit_properties(pytester):
     gate({"golden": ["relu.npz", write_golden("off.npz", error=1)], "repeat": False})
-    pytester.runpytest_subprocess("-n2", "--junitxml=j.xml").assert_outcomes(passed=4, failed=1)
+    result = pytester.runpytest_subprocess("-n2", "--junitxml=j.xml", "--edge-report=r.html")
+    result.assert_outcomes(passed=4, failed=1)
+    result.stdout.fnmatch_lines(["*= edgeconform =*", "*FAILED*runtime*golden, 1 of 2*"])
+    assert "off.npz" in Path("r.html").read_text()
     assert 'name="edge.y.error' in Path("j.xml").read_text()
 
 

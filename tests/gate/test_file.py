@@ -45,6 +45,7 @@ KNOWN = '[[artifact.known_failures]]\nrule = "coverage.rank"\n'
         (RELU + 'sha256 = "abc"', "not 64 hexadecimal digits"),
         (RELU.replace("relu", "**/*") + f'sha256 = "{"0" * 64}"', "cannot hold for 2 files"),
         (RELU.replace("relu", "**/*") + 'manifest = "m.json"', "share the manifest"),
+        (RELU + f'sha256 = {{ "gone.onnx" = "{"0" * 64}" }}', "gone.onnx, which does not exist"),
         (GOLDEN + "static = true", "would never be compared"),
         (RELU + "tolerances = [{ limit = 1e-5 }]", "need a golden"),
         (GOLDEN + "tolerances = [{ limit = 0.1 }]", "give the tolerance a reason"),

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_edgeconform.backends.base import Backend
+from pytest_edgeconform.errors import Unavailable
 from tests.gate.samples import write_golden, write_onnx
 
 BANNED = """
@@ -40,7 +42,9 @@ def test_it_covers_just_the_fault_that_it_names(pytester, body, outcome, text):
 def test_it_does_not_excuse_a_file_that_cannot_be_read(pytester):
     Path("m.onnx").touch()
     Path("edgeconform.toml").write_text(BANNED)
-    pytester.runpytest().assert_outcomes(failed=2)
+    result = pytester.runpytest("-rN")
+    result.assert_outcomes(failed=2)
+    assert result.stdout.str().count("is empty") == 1
 
 
 def gate(path, goldens, **known):
@@ -69,3 +73,15 @@ def test_a_known_refusal_to_load_covers_the_checks_that_need_the_load(repo, pyte
     write_onnx("m.onnx", "y = mine.Unheard(x)")
     gate("m.onnx", ["relu.npz"], check="load", rule="onnx.load")
     pytester.runpytest("-k", "not rules").assert_outcomes(passed=1, xfailed=3)
+
+
+def test_a_known_refusal_is_not_stale_where_there_is_no_runtime(edgeconform, monkeypatch):
+    gate("models/net.pte", [], check="load", rule="webgpu.load")
+    text = Path("edgeconform.toml").read_text()
+    Path("edgeconform.toml").write_text(text.replace('"onnx"\ngolden = []', '"webgpu"'))
+
+    def refuse(*_):
+        raise Unavailable("no runtime")
+
+    monkeypatch.setattr(Backend, "open", refuse)
+    assert edgeconform("check") == 0

@@ -43,6 +43,8 @@ class Artifact:
         self.model, self.backend, self.settings, self.policy = model, backend, settings, policy
         self.subject = subject or model.path.name
         self._runner: Runner | EdgeError | None = None
+        #: The inputs and outputs of each method's first run since the file was loaded.
+        self._first: dict[str, tuple[list[Array], list[Array]]] = {}
 
     @cached_property
     def sha256(self) -> str:
@@ -61,7 +63,7 @@ class Artifact:
         return self._runner
 
     def close(self) -> None:
-        runner, self._runner = self._runner, None
+        runner, self._runner, self._first = self._runner, None, {}
         if runner is not None and not isinstance(runner, EdgeError):
             runner.close()
 
@@ -84,7 +86,10 @@ class Artifact:
         for tensor, array in zip(graph.inputs, inputs, strict=True):
             if fault := misfit(array, tensor):
                 raise UsageError(f"the input {tensor.name} given to {self.subject} {fault}")
-        return self.runner.run(inputs, graph.name)
+        outputs = self.runner.run(inputs, graph.name)
+        if graph.name not in self._first:
+            self._first[graph.name] = [a.copy() for a in inputs], [a.copy() for a in outputs]
+        return outputs
 
     def check_contract(
         self,
@@ -123,6 +128,7 @@ class Artifact:
             right = matched is not None and matched()
             settled = {f for f in findings if self._settled(f, right)}
             result.findings = [f for f in findings if f not in settled]
+            result.details["settled"] = sorted({finding.rule for finding in settled})
             result.notes += dict.fromkeys(
                 f"settled by the real runtime: {f.message}" for f in findings if f in settled
             )
@@ -200,14 +206,21 @@ class Artifact:
     def check_repeat(
         self, first: Sequence[Array], second: Sequence[Array], method: str | None = None
     ) -> Result:
-        """Inputs A, B, A on one loaded program: both runs of A must give the same bits."""
+        """Inputs A, B, A on one loaded program: both runs of A must give the same bits.
+
+        A is the program's very first run, even if another check made it on other inputs: a
+        program that is right once and then steadily wrong would agree with any later run.
+        """
         result = self._dynamic("repeat")
         if not result.passed:
             return result
+        name = self.graph(method).name
         try:
-            before = [array.copy() for array in self.run(first, method)]
-            self.run(second, method)
-            after = self.run(first, method)
+            if name not in self._first:
+                self.run(first, name)
+            inputs, before = self._first[name]
+            self.run(first if [*map(_bits, inputs)] == [*map(_bits, second)] else second, name)
+            after = self.run(inputs, name)
         except Refused as refusal:
             result.findings += refusal.findings
             return result

@@ -199,6 +199,8 @@ def _mismatch(
             got, want = float(ours[index]), float(reference[index])
             lines.append(f"  {list(index)}: {got:.7g}, expected {want:.7g}")
     remedy = ""
+    if reference.dtype.kind in "iu" and measurement.limit == 0:
+        remedy = "integers must be equal; declare a quantized program as one, with its floor"
     for other, array in expected.items():
         same_form = other != name and (array.shape, array.dtype) == (ours.shape, ours.dtype)
         if same_form and peak(_difference(obtained[name], array)) < 0.01 * peak(difference):

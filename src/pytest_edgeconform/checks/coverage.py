@@ -81,6 +81,10 @@ def _ops(model: Model, policy: Policy) -> Iterator[Finding]:
     for node in model.nodes():
         rank = max((tensor.rank or 0 for tensor in node.tensors()), default=0)
         yield from (finding.at(node) for finding in _op(node.op, rank, policy))
+        if policy.max_rank is not None and any(t.rank is None for t in node.tensors()):
+            message = f"{node.op} has a tensor whose rank the file leaves open"
+            remedy = "export it with its shapes, or accept this as a known failure"
+            yield Finding(Kind.UNVERIFIED, "coverage.open-rank", message, remedy).at(node)
         if node.delegate is None or node.delegate.graph is not None:
             continue
         for hidden in node.origin.hidden:

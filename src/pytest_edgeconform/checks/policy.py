@@ -9,7 +9,7 @@ from dataclasses import dataclass
 class Policy:
     """A backend has a default policy; a recipe or a gate file replaces single fields."""
 
-    #: The id of the delegate that each computing method must call.
+    #: The id of the delegate that the file must call, and no other.
     delegate: str | None = None
     max_delegates: int | None = None
     #: Whether any op may stay on the CPU, and the ops that may even if not.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_edgeconform.checks.metrics import Metric, metric_named
 from pytest_edgeconform.errors import UsageError, unknown
@@ -33,7 +34,8 @@ class Tolerance:
     reason: str = ""
     outputs: Sequence[str] = ()
     precision: str | None = None
-    #: What ``error`` is relative to, in place of the reference's peak over all samples.
+    #: What ``error`` is relative to, in place of the reference's peak over all samples. Given
+    #: with no limit, it has the default one.
     scale: float | None = None
 
     def __post_init__(self) -> None:
@@ -41,7 +43,9 @@ class Tolerance:
             raise unknown("precision", self.precision, DEFAULT_ERROR)
         if isinstance(self.outputs, str):
             object.__setattr__(self, "outputs", (self.outputs,))
-        if self.scale is not None and not 0 < self.scale < float("inf"):
+        if self.limit is not None and not math.isfinite(self.limit):
+            raise UsageError(f"a tolerance's limit must be a finite number, got {self.limit}")
+        if self.scale is not None and not 0 < self.scale < math.inf:
             raise UsageError(f"a tolerance's scale must be a positive number, got {self.scale}")
         metric_named(self.metric)
 
@@ -55,8 +59,12 @@ class Tolerance:
 
 def limits_for(declared: Iterable[Tolerance], output: str, precision: str) -> list[Tolerance]:
     """The tolerances that hold for one output, the default among them."""
-    limits = [tolerance for tolerance in declared if tolerance.covers(output, precision)]
     default = DEFAULT_ERROR[precision]
+    limits = [
+        replace(t, limit=default) if t.metric == "error" and t.scale and t.limit is None else t
+        for t in declared
+        if t.covers(output, precision)
+    ]
     errors = [t for t in limits if t.measure.name == "error" and t.limit is not None]
     for tolerance in errors:
         if default is not None and (tolerance.limit or 0) > default and not tolerance.reason:

@@ -79,6 +79,7 @@ def _check(check: ArgumentParser) -> None:
     add("--audit", action="store_true", help="audit the fp16 range on each golden's inputs")
     add("--reproducer", type=Path, metavar="DIR", help="save what replays each mismatch")
     add("--report", type=Path, metavar="FILE.html", help="write a report")
+    add("--markdown", type=Path, metavar="FILE.md", help="append a summary in Markdown")
     add("--update", action="store_true", help="write the manifests that gate files name")
     _json(check)
 

@@ -39,16 +39,19 @@ def run(args: Namespace) -> int:
             for message in verdict.errors:
                 complain(message)
     statuses = [verdict.status for verdict in reached]
+    status = worst(statuses)
+    if args.report or args.markdown:
+        from pytest_edgeconform.cli.reports import write
+
+        status = worst([status, write(reached, args.report, args.markdown)])
     if args.json:
         artifacts = [_as_json(verdict) for verdict in reached]
-        say_json(
-            {"format_version": FORMAT_VERSION, "status": worst(statuses), "artifacts": artifacts}
-        )
+        say_json({"format_version": FORMAT_VERSION, "status": status, "artifacts": artifacts})
     elif len(reached) > 1:
         say(
             ", ".join(f"{word}: {statuses.count(s)}" for s, word in _WORDS.items() if s in statuses)
         )
-    return worst(statuses)
+    return status
 
 
 def show(verdict: Verdict) -> None:

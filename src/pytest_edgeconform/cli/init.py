@@ -108,11 +108,17 @@ def _contract(graph: Graph, named: bool) -> dict[str, object]:
 def _specs(tensors: Sequence[Tensor], named: bool) -> object:
     """``None`` for a side that specs cannot express, such as a tensor with no rank."""
     try:
-        specs = [str(Spec.parse(str(tensor))) for tensor in tensors]
+        specs = [str(Spec.parse(str(_plainly_named(tensor)))) for tensor in tensors]
     except UsageError:
         return None
     by_name = dict(zip((tensor.name for tensor in tensors), specs, strict=True))
     return by_name if named and len(by_name) == len(specs) else specs
+
+
+def _plainly_named(tensor: Tensor) -> Tensor:
+    """With ``?`` for each dimension that an exporter named by a formula, as ``Max(1, s0)``."""
+    dims = (d if isinstance(d, int) or d.isidentifier() else "?" for d in tensor.shape or ())
+    return Tensor("", tensor.dtype, tensor.shape and tuple(dims), tensor.dim_order)
 
 
 def _known_failures(verdict: Verdict, reason: str) -> Iterator[str]:

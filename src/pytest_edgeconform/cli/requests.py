@@ -24,6 +24,8 @@ _FOR_MODELS = ("golden", "method", "data", *_NEED_A_GOLDEN, *(f.name for f in fi
 
 def entries_for(args: Namespace) -> list[Entry]:
     settings = pairs(args.set, "--set") | ({"precision": args.precision} if args.precision else {})
+    if args.audit and args.static:
+        raise UsageError("--static runs nothing, so there would be no audit")
     gates = [path for path in args.files if path.suffix.lower() == ".toml"]
     if args.files and not gates:
         return _of_models(args, settings)
@@ -54,6 +56,8 @@ def _of_gates(gates: list[Path], args: Namespace, settings: dict[str, str]) -> l
     if not entries:
         raise UsageError(f"no gate file has an artifact for {' or '.join(args.backend)}")
     settings_for([entry.backend for entry in entries], settings)
+    if args.audit and not any(entry.goldens for entry in entries):
+        raise UsageError("--audit needs a golden, and no gate file has one")
     return entries
 
 
@@ -62,6 +66,8 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
         format = reader.sniff(args.files[0])
         fitting = [name for name in backends.names() if backends.get(name).format == format]
         raise UsageError(f"name a backend for {args.files[0]}: --backend {' | '.join(fitting)}")
+    if args.update:
+        raise UsageError("--update writes the manifests that a gate file names; give a gate file")
     if args.static and args.golden:
         raise UsageError("--static runs nothing, so the golden would never be compared")
     for name in (*_NEED_A_GOLDEN, "audit"):

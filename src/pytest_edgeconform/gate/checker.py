@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,7 +46,9 @@ class Checker:
 
     def prepare(self, entry: Entry) -> None:
         """Raise now for bad input: an unreadable model, or a golden that does not fit."""
-        self._artifact(entry)
+        artifact = self._artifact(entry)
+        if entry.method is not None and entry.methods is None:
+            artifact.graph(entry.method)
         if entry.goldens and not entry.static:
             self._samples(entry)
 
@@ -64,15 +65,14 @@ class Checker:
         result = self._result(check, artifact)
         result = replace(result, findings=list(result.findings), notes=list(result.notes))
         result.case = check.case
-        new, stale, reasons = account(check, result.findings)
+        new, stale, reasons = account(check, result)
         if not new and not stale:
             return Outcome(result, "; ".join(reasons))
         if reasons:
-            result.findings = new
+            result.findings = list(new)
             result.notes.append(f"its known failures are left out ({'; '.join(reasons)})")
         if new and check.name == "golden":
-            folder = self._reproducer and self._reproducer / _slug(check)
-            self._samples(check.entry).explain(artifact, check.golden, result, folder)
+            self._samples(check.entry).explain(artifact, check.golden, result, self._reproducer)
         result.findings += stale
         return Outcome(result)
 
@@ -172,8 +172,11 @@ def _load(entry: Entry, artifact: Artifact) -> Result:
         return artifact.check_load()
     except Unavailable as error:
         own = any(p.local and artifact.settings[p.name] != p.default for p in backend.params)
-        if entry.goldens or own or backend.policy.cpu_kernels or backend.profile is None:
+        if entry.goldens or own:
             raise
+        if backend.policy.cpu_kernels or backend.profile is None:
+            other = "or check the file without loading it, with --static or static = true"
+            raise Unavailable(f"{error}; {other}") from None
         result = artifact.static_result("load", [])
         result.notes.append(f"not loaded, so the profile's verdict stands alone: {error}")
         return result
@@ -195,5 +198,7 @@ def _evidence(entry: Entry, artifact: Artifact) -> Result:
     return result
 
 
-def _slug(check: Check) -> str:
-    return re.sub(r"[^\w.]+", "-", f"{check.entry.name}-{check.id}").strip("-.")
+def unchecked(entry: Entry, check: str, cause: str, case: str = "") -> Result:
+    """The result of a check that could not be made, for summaries and reports."""
+    finding = Finding(Kind.UNVERIFIED, "gate.unchecked", cause)
+    return Result(check, entry.name, entry.backend.name, None, [finding], case=case)

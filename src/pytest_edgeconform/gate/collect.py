@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_edgeconform.checks.findings import Finding, Kind, Result
+from pytest_edgeconform import backends
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.gate.checker import Checker, Outcome
+from pytest_edgeconform.gate.checker import Checker, Outcome, unchecked
+from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.gate.file import Overrides, load
 from pytest_edgeconform.gate.plan import Check, by_file
 from pytest_edgeconform.session.options import options_of
@@ -28,6 +29,8 @@ class GateFile(pytest.File):
             audit=options.audit,
         )
         try:
+            if options.settings:
+                settings_for(list(map(backends.get, backends.names())), options.settings)
             entries = load(self.path, overrides)
         except EdgeError as error:
             raise self.CollectError(str(error)) from None
@@ -41,7 +44,9 @@ class ModelFile(pytest.Collector):
     def __init__(self, *, checks: Sequence[Check], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._checks = checks
-        self.checker = Checker(
+        #: Each cause that kept a check from being made, with the first test that gave it.
+        self._causes: dict[str, str] = {}
+        self._checker = Checker(
             # syrupy's --snapshot-update, where syrupy is installed.
             update=self.config.getoption("update_snapshots", False),
             reproducer=options_of(self.config).reproducer,
@@ -52,33 +57,36 @@ class ModelFile(pytest.Collector):
         for check in self._checks:
             seen[check.id] += 1
             name = check.id if seen[check.id] == 1 else f"{check.id[:-1]}-{seen[check.id]}]"
-            yield CheckItem.from_parent(self, name=name, check=check, checker=self.checker)
+            yield CheckItem.from_parent(self, name=name, check=check, outcome=self._outcome)
 
     def teardown(self) -> None:
-        self.checker.close()
+        self._checker.close()
+
+    def _outcome(self, check: Check, test: str) -> Outcome:
+        try:
+            return self._checker.run(check)
+        except (EdgeError, OSError) as error:
+            first = self._causes.setdefault(str(error), test)
+            cause = (
+                str(error) if first == test else f"not checked, for the cause that {first} gives"
+            )
+            return Outcome(unchecked(check.entry, check.name, cause, check.case))
 
 
 class CheckItem(pytest.Item):
-    def __init__(self, *, check: Check, checker: Checker, **kwargs: Any) -> None:
+    def __init__(
+        self, *, check: Check, outcome: Callable[[Check, str], Outcome], **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self._check, self._checker = check, checker
+        self._check, self._outcome = check, outcome
 
     def runtest(self) -> None:
-        outcome = self._outcome()
+        outcome = self._outcome(self._check, self.name)
         record(self, outcome.result)
         if outcome.known:
             pytest.xfail(outcome.known)
         if not outcome.result.passed:
             pytest.fail(outcome.result.describe(), pytrace=False)
-
-    def _outcome(self) -> Outcome:
-        check = self._check
-        try:
-            return self._checker.run(check)
-        except EdgeError as error:
-            finding = Finding(Kind.UNVERIFIED, "gate.unchecked", str(error))
-            subject, backend = check.entry.name, check.entry.backend.name
-            return Outcome(Result(check.name, subject, backend, None, [finding], case=check.case))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self._check.entry.name} {self.name}"

@@ -54,7 +54,10 @@ class Entry:
     def __post_init__(self) -> None:
         if self.data and self.backend.format != "pte":
             raise UsageError(f"data files go with a .pte; a .{self.backend.format} names its own")
-        self.settings_by_precision()
+        try:
+            self.settings_by_precision()
+        except UsageError as error:
+            raise UsageError(f"{self.name} on {self.backend.name}: {error}") from None
 
     def settings_by_precision(self) -> dict[str, dict[str, Any]]:
         overrides = [{"precision": precision} for precision in self.precisions] or [{}]

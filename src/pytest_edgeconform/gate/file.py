@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,7 +59,9 @@ def load(path: Path, overrides: Overrides) -> list[Entry]:
 def _overridden(entry: Entry, overrides: Overrides) -> Entry:
     own = {param.name for param in entry.backend.params}
     settings = {key: value for key, value in overrides.settings.items() if key in own}
-    levels = [level for level in (entry.require, overrides.require) if level is not None]
+    # A run that was asked to be static, as before a commit, leaves the file's level to a full one.
+    own_level = None if overrides.static else entry.require
+    levels = [level for level in (own_level, overrides.require) if level is not None]
     return replace(
         entry,
         settings={**entry.settings, **settings},
@@ -138,7 +141,9 @@ def _hashes(
         if isinstance(given, str)
         else {folder / portable(name): digest for name, digest in given.items()}
     )
-    for digest in hashes.values():
+    for path, digest in hashes.items():
+        if not os.path.lexists(path):
+            raise UsageError(f"sha256 lists {relative(path, folder)}, which does not exist")
         if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
             raise UsageError(f"sha256 {digest!r} is not 64 hexadecimal digits")
     return {path.resolve(): digest.lower() for path, digest in hashes.items()}

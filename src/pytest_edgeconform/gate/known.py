@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
 
 if TYPE_CHECKING:
     from pytest_edgeconform.gate.plan import Check
@@ -47,11 +47,9 @@ class KnownFailure:
         )
 
 
-def account(
-    check: Check, findings: Sequence[Finding]
-) -> tuple[list[Finding], list[Finding], list[str]]:
+def account(check: Check, result: Result) -> tuple[list[Finding], list[Finding], list[str]]:
     """The findings that are new, those about the list itself, and the reasons for the rest."""
-    new = [finding for finding in findings if finding.kind is not Kind.CAUSE]
+    new = [finding for finding in result.findings if finding.kind is not Kind.CAUSE]
     faults, stale, reasons = list(new), [], []
     for known in check.entry.known:
         if not known.shows_in(check):
@@ -65,9 +63,16 @@ def account(
         elif covered:
             new = [finding for finding in new if not known.covers(finding)]
             reasons.append(known.reason)
-        elif known.expected_in(check):
+        elif known.expected_in(check) and _would_show(known, check, result):
             stale.append(_gone(known, label, faults))
     return new, stale, list(dict.fromkeys(reasons))
+
+
+def _would_show(known: KnownFailure, check: Check, result: Result) -> bool:
+    """One gate file serves machines with the runtime and without, and neither may call stale
+    what only the other can see."""
+    not_run = check.runs and result.level is Level.STATIC
+    return not not_run and known.rule not in result.details.get("settled", ())
 
 
 def _gone(known: KnownFailure, label: str, faults: Sequence[Finding]) -> Finding:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.checks.compare import Outputs, dead_references, peaks
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
 from pytest_edgeconform.checks.tolerance import limits_for
-from pytest_edgeconform.errors import unknown
+from pytest_edgeconform.errors import EdgeError, unknown
 from pytest_edgeconform.formats import goldens
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph
@@ -75,7 +75,23 @@ class Samples:
         if any(finding.kind is Kind.MISMATCH for finding in result.findings):
             self._failed[artifact, golden] = obtained
         result.findings += self._dead
+        result.notes += self._gaps(artifact)
         return result
+
+    def _gaps(self, artifact: Artifact) -> Iterator[str]:
+        """What the goldens leave untried."""
+        graph, methods = self._graph, artifact.model.methods.values()
+        if others := [other.name for other in methods if other.nodes and other is not graph]:
+            yield f"this golden runs {graph.name}, and says nothing of {', '.join(others)}"
+        for place, name in enumerate(io_names(graph.inputs)):
+            shapes = {inputs[place].shape for inputs, _ in self._bound.values()}
+            if len(shapes) == 1 and any(
+                isinstance(dim, str) for dim in graph.inputs[place].shape or ()
+            ):
+                yield (
+                    f"input {name} is dynamic, and ran only at {list(*shapes)}; "
+                    "a golden of a second size would show a size that is baked in"
+                )
 
     def explain(
         self, artifact: Artifact, golden: str, result: Result, reproducer: Path | None
@@ -86,12 +102,15 @@ class Samples:
         from pytest_edgeconform.diagnosis.explain import explain
 
         inputs, expected = self._bound[golden]
-        result.findings += explain(artifact, inputs, obtained, expected, self._graph.name)
+        case = (artifact, inputs, obtained, expected, self._graph.name)
+        result.findings += (causes := explain(*case))
         if reproducer is not None:
             from pytest_edgeconform.diagnosis.reproducer import save
 
-            command = save(artifact, inputs, obtained, expected, self._graph.name, reproducer)
-            result.notes.append(f"replay it with: {command}")
+            try:
+                result.notes.append(f"replay it with: {save(*case, reproducer, causes)}")
+            except EdgeError as error:
+                result.notes.append(str(error))
 
     def audit(self, artifact: Artifact, golden: str) -> Result:
         from pytest_edgeconform.diagnosis.fp16 import audit

@@ -12,6 +12,7 @@ import pytest
 
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.report import terminal
+from pytest_edgeconform.report.files import write_reports
 from pytest_edgeconform.report.run import Record, Run
 from pytest_edgeconform.session import ATTRIBUTE
 from pytest_edgeconform.session.options import options_of
@@ -61,7 +62,7 @@ class Collector:
             except EdgeError as error:
                 withheld = True
                 self.run.releases.append(f"{'/'.join(pair)} was not released: {error}")
-        self._write_reports()
+        self._problems += write_reports(self.run, self.options.report, self.options.markdown)
         if (withheld or self._problems) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -96,21 +97,6 @@ class Collector:
         folder = Path(self.options.out or "", *pair)
         publish(folder, files, release["recipe"] | {"command": command}, validation)
         return f"{'released' if validated else 'wrote, unvalidated,'} {folder}"
-
-    def _write_reports(self) -> None:
-        from pytest_edgeconform.report import html, markdown
-
-        for path, render, mode in (
-            (self.options.report, html.render, "w"),
-            (self.options.markdown, markdown.render, "a"),
-        ):
-            if path:
-                try:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    with path.open(mode, encoding="utf-8") as file:
-                        file.write(render(self.run))
-                except OSError as error:
-                    self._problems.append(f"cannot write the report {path}: {error}")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("edgeconform")

@@ -1,0 +1,23 @@
+"""Writes a run's reports, for pytest and for the command."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import Path
+
+from pytest_edgeconform.report.run import Run
+
+
+def write_reports(run: Run, html: Path | None, markdown: Path | None) -> list[str]:
+    """Write the HTML report and append the Markdown one. Returns why any could not be written."""
+    problems = []
+    for path, renderer, mode in ((html, "html", "w"), (markdown, "markdown", "a")):
+        if path:
+            text = import_module(f"{__package__}.{renderer}").render(run)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open(mode, encoding="utf-8") as file:
+                    file.write(text)
+            except OSError as error:
+                problems.append(f"cannot write the report {path}: {error}")
+    return problems
