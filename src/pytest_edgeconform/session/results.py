@@ -26,8 +26,9 @@ def sent(item: pytest.Item) -> dict[str, Any]:
 def record(item: pytest.Item, result: Result) -> None:
     """Add a result to the summary and the reports, and its measurements to JUnit's properties."""
     sent(item).setdefault("results", []).append(msgspec.to_builtins(result))
-    if result.level:
-        item.user_properties.append(("edge.level", str(result.level)))
+    for field in ("subject", "backend", "check", "case", "level", "adapter"):
+        if value := getattr(result, field):
+            item.user_properties.append((f"edge.{field}", str(value)))
     for measured in result.measurements:
         name = ".".join(filter(None, ("edge", measured.output, measured.metric, measured.against)))
         item.user_properties.append((name.replace(" ", "_"), measured.value))
