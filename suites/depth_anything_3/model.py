@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from torch import Tensor, nn
 
 from pytest_edgeconform.errors import Unavailable
@@ -33,28 +32,31 @@ _RENAMES = {
 }
 
 
-def build(code: Path, config: dict[str, Any]) -> Any:
+def _factory(code: Path) -> Any:
+    """Upstream's module that reads a config and builds what it describes."""
     with importable(code):
         try:
-            return importlib.import_module("depth_anything_3.cfg").create_object(config)
+            importlib.import_module("depth_anything_3.model.da3")
+            return importlib.import_module("depth_anything_3.cfg")
         except ModuleNotFoundError as error:
             raise Unavailable(
                 f"Depth Anything 3 needs {error.name}: pip install addict einops omegaconf"
             ) from error
 
 
-def small_config(code: Path) -> dict[str, Any]:
-    return dict(yaml.safe_load((code / "depth_anything_3/configs/da3-small.yaml").read_text()))
+def small_config(code: Path) -> Any:
+    return _factory(code).load_config(str(code / "depth_anything_3/configs/da3-small.yaml"))
 
 
 def load(snapshot: Path, code: Path) -> nn.Module:
-    net: nn.Module = build(code, json.loads((snapshot / "config.json").read_text())["config"])
+    config = json.loads((snapshot / "config.json").read_text())["config"]
+    net: nn.Module = _factory(code).create_object(config)
     load_weights(nn.ModuleDict({"model": net}), snapshot / "model.safetensors", missing=ALIASES)
     return net
 
 
 def load_standin(snapshot: Path, code: Path) -> nn.Module:
-    net = build(code, small_config(code))
+    net = _factory(code).create_object(small_config(code))
     load_weights(
         net.backbone.pretrained,
         _original_layout(read_checkpoint(snapshot / "model.safetensors")),

@@ -1,4 +1,4 @@
-"""The recipe."""
+"""The Depth Anything 3 recipe."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ from typing import Any
 
 from torch import Tensor
 
-from pytest_edgeconform.checks.tolerance import Tolerance
-from pytest_edgeconform.params import Param, Size
-from pytest_edgeconform.recipes.code import CodePin
-from pytest_edgeconform.recipes.pins import Pin
-from pytest_edgeconform.recipes.recipe import Program, Recipe, StandIn, Target
+from pytest_edgeconform import (
+    CodePin,
+    Param,
+    Pin,
+    Program,
+    Recipe,
+    Size,
+    StandIn,
+    Target,
+    Tolerance,
+)
 from pytest_edgeconform.recipes import depth
 from pytest_edgeconform.rewrites import (
     Rewrite,
@@ -66,7 +72,7 @@ def upstream_depth(net: Any, inputs: dict[str, Tensor]) -> Tensor:
     return depth.alive(net(inputs["image"][:, None])["depth"])
 
 
-def programs(size: Size) -> list[Program]:
+def programs(size: Size, photos: str | None) -> list[Program]:
     full = Program(
         "depth",
         file="da3_small_gpu",
@@ -76,6 +82,8 @@ def programs(size: Size) -> list[Program]:
         feed=lambda photo: photo.pixels(size),
         reference=upstream_depth,
         tolerances=[FP16_ARITHMETIC, *depth.DEPTH_METRICS],
+        goldens=depth.golden_photos(photos),
+        golden_step=4,
         pictures=depth.depth_pictures,
     )
     half = replace(
@@ -125,7 +133,7 @@ recipe = Recipe(
     notes={
         "preprocessing": "RGB, bilinear resize with no padding, ImageNet normalisation",
         "postprocessing": "none; the result is relative depth",
-        "differences": "one view and no camera; confidence, rays and camera pose are left out",
+        "differences from upstream": "one view and no camera; no confidence, rays or camera pose",
     },
     recorded=[{"size": 252, "standin": True}],
 )

@@ -136,7 +136,10 @@ def _used_weights(net: nn.Module, side: int) -> set[int]:
     module = Normalised(rewritten(net, [skip_nan_logging]))
     program = torch.export.export(module, (torch.zeros(1, 3, side, side),), strict=False)
     program.graph.eliminate_dead_code()
-    paths = {**program.graph_signature.inputs_to_parameters, **program.graph_signature.inputs_to_buffers}
+    paths = {
+        **program.graph_signature.inputs_to_parameters,
+        **program.graph_signature.inputs_to_buffers,
+    }
     read = {paths[node.name] for node in program.graph.nodes if node.name in paths and node.users}
     weights = net.state_dict(prefix="net.")
     return {weights[path].data_ptr() for path in read & weights.keys()}

@@ -1,4 +1,4 @@
-"""The recipe."""
+"""The Metric3D recipe."""
 
 from __future__ import annotations
 
@@ -9,14 +9,21 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
-from pytest_edgeconform.checks.tolerance import Tolerance
+from pytest_edgeconform import (
+    CodePin,
+    Param,
+    Photo,
+    Pin,
+    Program,
+    Recipe,
+    Size,
+    StandIn,
+    Target,
+    Tolerance,
+)
 from pytest_edgeconform.errors import UsageError
-from pytest_edgeconform.params import Param, Size
 from pytest_edgeconform.recipes import depth
-from pytest_edgeconform.recipes.code import CodePin
-from pytest_edgeconform.recipes.photos import Photo
-from pytest_edgeconform.recipes.pins import Pin
-from pytest_edgeconform.recipes.recipe import PERMISSIVE, Program, Recipe, StandIn, Target
+from pytest_edgeconform.recipes.recipe import PERMISSIVE
 from pytest_edgeconform.rewrites import Rewrite, Scope, freeze, replace_calls
 
 from . import model, standin
@@ -66,7 +73,10 @@ POSITION_EMBEDDINGS = {
 
 def rewrites(variant: str, position_embedding: str, standin: bool) -> list[Rewrite]:
     if "vit" in variant:
-        return [*([] if standin else [model.skip_nan_logging]), *POSITION_EMBEDDINGS[position_embedding]]
+        return [
+            *([] if standin else [model.skip_nan_logging]),
+            *POSITION_EMBEDDINGS[position_embedding],
+        ]
     if POSITION_EMBEDDINGS[position_embedding]:
         raise UsageError(f"{variant} has no position embedding to make {position_embedding}")
     return []
@@ -83,7 +93,7 @@ def upstream_depth(net: Any, inputs: dict[str, Tensor]) -> Tensor:
     return depth.alive(model.Normalised(net)(inputs["image"]))
 
 
-def programs(variant: str, size: Size | None) -> list[Program]:
+def programs(variant: str, size: Size | None, photos: str | None) -> list[Program]:
     network = NETWORKS[variant]
     size = size or network.size
     if size.height % network.stride or size.width % network.stride:
@@ -96,6 +106,8 @@ def programs(variant: str, size: Size | None) -> list[Program]:
         feed=lambda photo: letterboxed(photo, size),
         reference=upstream_depth,
         tolerances=depth.DEPTH_METRICS,
+        goldens=depth.golden_photos(photos),
+        golden_step=14,
         pictures=depth.depth_pictures,
     )
     return [program]
@@ -122,11 +134,11 @@ recipe = Recipe(
     programs=programs,
     rewrites=rewrites,
     samples=depth.sample_photos,
-    backends=[Target("onnx", settings={"opset": 11})],
+    backends=[Target("onnx", settings={"opset": 11}, policy={"opset": 11})],
     notes={
         "preprocessing": "RGB from 0 to 255, resized at its aspect ratio, padded with the mean",
         "postprocessing": "crop the padding; for metres, times the resized focal length over 1000",
-        "differences": "normalisation is inside the graph; confidence and normals are left out",
+        "differences from upstream": "normalisation is in the graph; no confidence or normals",
         "licence": "the weights state no licence, and this recipe allows that",
     },
     recorded=[{"standin": True}],

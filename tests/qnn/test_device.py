@@ -87,8 +87,7 @@ def test_a_lowered_file_runs_at_level_device(healthy, android, phone):
         (obtained,) = artifact.run([nets.image(100)])
         assert artifact.runner.level is Level.DEVICE
         assert artifact.runner.adapter.endswith("HTP v75, Local Phone (phone-1)")
-    expected = healthy.upstream.expected("net", "unseen")["y"]
-    np.testing.assert_allclose(obtained, expected, atol=0.05 * np.abs(expected).max())
+    np.testing.assert_array_equal(obtained, healthy.shipped("net", "unseen", "fp16")["y"])
     calls = map(json.loads, (phone.parent / "calls.jsonl").read_text().splitlines())
     assert {tuple(call[:4]) for call in calls} == {("-H", "lab.invalid", "-s", "phone-1")}
     assert not list(phone.iterdir())

@@ -56,7 +56,8 @@ def test_a_fallback_names_the_op_the_module_and_the_reason(cache):
     assert "expected at most 1" in text
     assert "aten.mul.Tensor runs on the CPU: QNN refuses it with these types" in text
     assert "at middle (nets.py:" in text
-    assert "PRINT" in text, text
+    assert "(has incorrect Rank 7.)" in text
+    assert "aten.erf.default runs on the CPU: ExecuTorch does not translate this op" in text
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_minmax_ranges_cover_every_sample_and_averaged_ones_the_first(net):
         ranges: sqnr(
             simulated(exported(net), lowering.quantizer(QNN.settings({"ranges": ranges})), samples),
             net,
-            image(2),
+            image(1),
         )
         for ranges in ("minmax", "average")
     }
@@ -69,4 +69,6 @@ def test_calibration_with_nan_is_refused(net):
 
 def test_a_program_that_stays_float_is_not_called_quantized():
     with pytest.raises(UsageError, match="nothing in this program"):
-        simulated(exported(nn.Softsign()), lower_xnnpack.quantizer({}).set_global(None), [[image(0)]])
+        simulated(
+            exported(nn.Softsign()), lower_xnnpack.quantizer({}).set_global(None), [[image(0)]]
+        )

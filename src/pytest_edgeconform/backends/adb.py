@@ -65,7 +65,7 @@ class Device:
         """A command's exit status and output.
 
         The device prints the status, since adb's own does not tell a program that failed from a
-        device that went away. The device also keeps the time: ending adb leaves its program running.
+        device that went away. It also keeps the time: ending adb leaves its program running.
         """
         line = shlex.join(["timeout", f"{self.timeout:g}", *command])
         script = f"cd {shlex.quote(folder)} && {line} 2>&1; echo exit status $?"

@@ -53,6 +53,11 @@ def sample_photos(photos: str | Path | None) -> dict[str, photo_files.Photo]:
     return photo_files.photo_folder(photos) if photos else photo_files.photos()
 
 
+def golden_photos(photos: str | Path | None) -> list[str]:
+    """The samples that have a stored golden; a user's own photos have none."""
+    return [] if photos else list(photo_files.photos())
+
+
 def seed_head(*parts: Module, last: Conv2d, gain: float = 1.0) -> None:
     """Give a neck and a head weights with which depth varies; torch's own give almost all zeros.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -30,9 +31,11 @@ _OBSERVERS = {"average": MovingAverageMinMaxObserver, "minmax": MinMaxObserver}
 
 
 def quantizer(settings: Settings) -> Any:
-    """8-bit activations and weights, per channel in convolutions, as ExecuTorch's own export has."""
+    """8-bit activations and weights, per channel in convolutions, as in ExecuTorch's export."""
     sdk.forbid_download()
-    backend = getattr(qc_schema.QnnExecuTorchBackendType, f"k{settings['accelerator'].title()}Backend")
+    backend = getattr(
+        qc_schema.QnnExecuTorchBackendType, f"k{settings['accelerator'].title()}Backend"
+    )
     made = QnnQuantizer(backend=backend, soc_model=_chip(settings))
     made.set_default_quant_config(
         QuantDtype.use_8a8w, is_conv_per_channel=True, act_observer=_OBSERVERS[settings["ranges"]]
@@ -55,6 +58,8 @@ def preload(settings: Settings) -> None:
 def lower(job: Job) -> dict[str, Origin]:
     settings = job.settings
     if settings["simulate"]:
+        # The quantizer would consult an SDK, which is no part of a simulation's cache key.
+        os.environ[sdk.ROOT_VARIABLE] = ""
         return simulation.lower(job, quantizer(settings))
     with sdk.find().loaded(settings["accelerator"]), lowering.converting(), reasons.noting():
         if settings["quantize"] == "none":

@@ -16,7 +16,9 @@ from torch import fx
 from pytest_edgeconform.backends.executorch.origins import note_reason
 
 _STDERR = 2
-_COMPLAINT = re.compile(r"^\[ERROR\] \[Qnn ExecuTorch\]: +(?:QnnDsp )?(?:<E> )?(.+)$", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"^\[ERROR\] \[Qnn ExecuTorch\]: +(?:QnnDsp )?(?:<E> )?(?:\[\d+\] )?(.+)$", re.MULTILINE
+)
 
 
 @contextmanager
@@ -40,7 +42,7 @@ def noting() -> Iterator[None]:
 
 
 def _reason(verdict: str, complaints: list[str]) -> str:
-    if verdict.startswith("Skipped, this op can be supported"):
+    if verdict.startswith(("Skipped, this op can be supported", "No node visitor")):
         return "ExecuTorch does not translate this op to QNN yet"
     if verdict == "False":
         said = f" ({complaints[0].strip()})" if complaints else ""

@@ -1,0 +1,1 @@
+"""Depth Anything V2 Small on ExecuTorch: WebGPU and Qualcomm QNN."""
