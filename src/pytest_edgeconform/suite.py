@@ -14,7 +14,7 @@ from pytest_edgeconform.recipes import ablation, causes, files, numbers, release
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.manifest import manifest
 from pytest_edgeconform.recipes.recipe import Recipe
-from pytest_edgeconform.session import cases
+from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import sent
@@ -33,6 +33,9 @@ def _for(listing: cases.Cases, stage: Stage = Stage.FILES) -> pytest.MarkDecorat
 
 class ConformanceSuite:
     """Subclass it under a name that starts with ``Test``, and set ``recipe``."""
+
+    # Every test of a suite is then one that its release waits for.
+    pytestmark = pytest.mark.usefixtures(CASE)
 
     recipe: ClassVar[Recipe]
     #: The folder of manifests and goldens. Default: ``snapshots`` in pytest's root folder.
@@ -85,7 +88,8 @@ class ConformanceSuite:
         if options.report:
             result.pictures += numbers.pictures(edge_build, *where)
         if options.reproducer and result.faulty:
-            result.notes.append(causes.save_reproducer(edge_build, *where, options.reproducer))
+            note = causes.save_reproducer(edge_build, *where, options.reproducer, result.findings)
+            result.notes.append(note)
         edge_require(result)
 
     @_for(cases.pipelines)

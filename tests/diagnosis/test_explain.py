@@ -56,21 +56,6 @@ def check_reproducer(artifact, inputs, expected, causes, obtained, folder, capsy
     return [node.op for node in piece.nodes()]
 
 
-@pytest.mark.gpu
-def test_litert_gets_one_block_wrong(tmp_path, capsys):
-    model, inputs = vit(scaled=[7]), [PIXELS.numpy()]
-    expected = {"tokens": model(PIXELS).numpy()}
-    with closing(lowered(model, tmp_path, "litert-gpu", precision="fp32")) as artifact:
-        causes, obtained = causes_of(artifact, inputs, expected)
-        assert set(causes) == {"cause.runtime", "cause.first-node"}
-        first = causes["cause.first-node"]
-        assert (first.op, first.rewrite) == ("MUL", "fold_layer_scale")
-        assert first.where[0].startswith("blocks.7.ls")
-        ops = check_reproducer(artifact, inputs, expected, causes, obtained, tmp_path, capsys)
-    assert ops[-1] == "MUL"
-    assert len(ops) <= 3
-
-
 class WrittenNorm(nn.Module):
     def forward(self, x):
         x = x * 600

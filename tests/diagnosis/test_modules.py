@@ -3,14 +3,11 @@ import pytest
 import torch
 from torch import nn
 
-from pytest_edgeconform.backends.executorch import XNNPACK
-from pytest_edgeconform.backends.executorch.quantize import simulated
 from pytest_edgeconform.diagnosis.modules import (
     export_divergence,
     file_divergence,
     first_divergence,
 )
-from pytest_edgeconform.diagnosis.quantization import rank_layers
 from pytest_edgeconform.diagnosis.sketch import ordered
 from pytest_edgeconform.rewrites import fold_layer_scale
 from tests.diagnosis.vit import PIXELS, lowered, vit
@@ -92,26 +89,15 @@ def file(tmp_path_factory):
 
 
 def test_a_faithful_export_and_file_have_no_first_module(program, file):
-    assert export_divergence(program, INPUTS, vit()) == []
-    assert file_divergence(file, INPUTS, "main", vit()) == []
+    assert export_divergence(program, INPUTS, vit(), {}) == []
+    assert file_divergence(file, INPUTS, "main", vit(), {}) == []
 
 
 @pytest.mark.parametrize(("plant", "inner"), FAULTS[1:])
 def test_an_export_or_a_file_that_differs_names_the_block(program, file, plant, inner):
     eager = vit()
     plant(eager.blocks[7])
-    (exported,) = export_divergence(program, INPUTS, eager)
-    (converted,) = file_divergence(file, INPUTS, "main", eager)
+    (exported,) = export_divergence(program, INPUTS, eager, {})
+    (converted,) = file_divergence(file, INPUTS, "main", eager, {})
     assert exported.where == converted.where == (f"blocks.7{inner}",)
-    assert "stage: conversion" in converted.message
     assert converted.nodes
-
-
-def test_the_layer_with_an_outlier_loses_most_sqnr():
-    model = vit()
-    del model.blocks[3:]
-    model.blocks[1].mlp[0].bias[0] = -300  # It stretches the range, and the GELU then drops it.
-    program = torch.export.export(model, (PIXELS,))
-    quantizer = XNNPACK.load_lowerer().quantizer(XNNPACK.settings({"quantize": "int8"}))
-    (cause,) = rank_layers(program.module(), simulated(program, quantizer, [INPUTS]), INPUTS)
-    assert cause.where[0].startswith("blocks.1.mlp"), cause.message

@@ -91,7 +91,8 @@ def hostile_run(name=HOSTILE):
     fields = {"level": Level.STATIC, "adapter": name, "case": name, "notes": [name]}
     measured = [Measurement(name, name, 0.5, 1.0, against=name)]
     details = {"ops": {name: 2}, "cpu_ops": {name: 1}, "delegates": [name]}
-    finding = Finding(Kind.WRONG, name, name, name, where=(name,))
+    # A message has lines of its own, so a name there is also broken where it has a line break.
+    finding = Finding(Kind.WRONG, name, "wrong", name, where=(name,))
     passed = record(name, name, name, measurements=measured, details=details, **fields)
     failed = record("rules", name, name, findings=[finding], **fields)
     rewrite = {"name": name, "reason": name, "claim": "exact", "budget": [], "programs": [name]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from pytest_edgeconform.checks.metrics import peak, ratio
 from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.formats import vulkan
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 
 if TYPE_CHECKING:
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 #: A node, with the values of its inputs and of its outputs where they can be had.
 Step: TypeAlias = "tuple[Node, Sequence[Array | None], Sequence[Array | None]]"
+
+
+def evaluable(model: Model) -> bool:
+    """Whether the file shows all its ops; most delegates keep theirs to their own runtime."""
+    return all(delegate.id == vulkan.DELEGATE for delegate in model.delegates())
 
 
 def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
@@ -56,6 +62,10 @@ def as_declared(value: Array, tensor: Tensor) -> Array:
     """A value that was computed in float32, in the file's own type."""
     with np.errstate(over="ignore"):
         return value.astype(np.float16) if tensor.dtype == "float16" else value
+
+
+def worst(obtained: Iterable[Array], expected: Iterable[Array]) -> float:
+    return max(map(error, obtained, expected), default=0)
 
 
 def error(obtained: Array, expected: Array) -> float:

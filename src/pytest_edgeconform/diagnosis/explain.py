@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform import progress
@@ -20,21 +21,44 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 #: The rules of the findings that say which stage is at fault, and at which node.
-CONVERSION, RUNTIME, FIRST_NODE = "cause.conversion", "cause.runtime", "cause.first-node"
+CONVERSION, RUNTIME, OPAQUE = "cause.conversion", "cause.runtime", "cause.opaque"
+FIRST_NODE = "cause.first-node"
+NO_NODE = Finding(
+    Kind.CAUSE,
+    "cause.no-node",
+    "no node is wrong by itself: the error builds up, or comes from fused nodes",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the PyTorch model can tell that its file cannot, where it is at hand."""
+
+    #: The first module at which the file, evaluated on the CPU, leaves the model.
+    first_module: Callable[[], Iterable[Finding]]
+    #: The first op that the backend gets wrong, for backends whose runs cannot be bisected.
+    first_node: Callable[[], Iterable[Finding]]
+    #: A file of the same program that the CPU can evaluate.
+    evaluable: Callable[[], Model]
 
 
 def explain(
-    artifact: Artifact, inputs: Sequence[Array], obtained: Outputs, expected: Outputs, method: str
+    artifact: Artifact,
+    inputs: Sequence[Array],
+    obtained: Outputs,
+    expected: Outputs,
+    method: str,
+    source: Source | None = None,
 ) -> list[Finding]:
     """The causes of a mismatch. It never raises, so that it cannot hide the verdict."""
-    with progress.step(f"diagnosing {artifact.subject}"):
-        causes = attempt(
-            "find the stage and the node",
-            lambda: _locate(artifact, inputs, obtained, expected, method),
-        )
+
+    def audit() -> Iterator[Finding]:
         if _precision(artifact) == "fp16" and not _quantized(artifact.model):
-            causes += attempt("audit the fp16 range", lambda: _range(artifact, inputs, method))
-    return causes
+            yield from _range(source.evaluable() if source else artifact.model, inputs, method)
+
+    locate = partial(_locate, artifact, inputs, obtained, expected, method, source)
+    with progress.step(f"diagnosing {artifact.subject}"):
+        return attempt("find the stage and the node", locate) + attempt("audit fp16's range", audit)
 
 
 def attempt(goal: str, diagnose: Callable[[], Iterable[Finding]]) -> list[Finding]:
@@ -44,9 +68,12 @@ def attempt(goal: str, diagnose: Callable[[], Iterable[Finding]]) -> list[Findin
         for finding in diagnose():
             causes.append(replace(finding, kind=Kind.CAUSE))
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        causes.append(Finding(Kind.CAUSE, "cause.unknown", f"could not {goal}: {reason}"))
+        causes.append(Finding(Kind.CAUSE, "cause.unknown", f"could not {goal}: {gist(error)}"))
     return causes
+
+
+def gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _precision(artifact: Artifact) -> str:
@@ -64,37 +91,48 @@ def _quantized(model: Model) -> bool:
 
 
 def _locate(
-    artifact: Artifact, inputs: Sequence[Array], obtained: Outputs, expected: Outputs, method: str
+    artifact: Artifact,
+    inputs: Sequence[Array],
+    obtained: Outputs,
+    expected: Outputs,
+    method: str,
+    source: Source | None,
 ) -> Iterator[Finding]:
-    def worst(ours: Iterable[Array], theirs: Iterable[Array]) -> float:
-        return max(map(cpu.error, ours, theirs))
-
     model, limit = artifact.model, DEFAULT_ERROR[_precision(artifact)] or 0
-    evaluated = artifact.runner.level is Level.REFERENCE
-    plain = list(obtained.values()) if evaluated else cpu.outputs(model, inputs, method)
-    on_cpu, seen = worst(plain, expected.values()), worst(obtained.values(), expected.values())
-    between = worst(obtained.values(), plain)
+    if not cpu.evaluable(model):
+        message = "stage: conversion or runtime. Only its own runtime can evaluate this delegate"
+        remedy = "" if source else "check the model through a recipe, which finds the op"
+        yield Finding(Kind.CAUSE, OPAQUE, message, remedy)
+        yield from source.first_node() if source else ()
+        return
+    ours = list(obtained.values())
+    plain = ours if artifact.runner.level is Level.REFERENCE else cpu.outputs(model, inputs, method)
+    on_cpu, seen = (cpu.worst(side, expected.values()) for side in (plain, ours))
+    between = cpu.worst(ours, plain)
     # Under a tolerance that is tighter than the default, the larger share of the error decides.
     file_wrong = on_cpu > limit or on_cpu >= seen / 2
     if file_wrong:
         stage = "conversion or quantization" if _quantized(model) else "conversion"
         message = f"stage: {stage}. The file is wrong on the CPU too ({_shown(on_cpu)})"
         remedy = "check that the reference is this model's, and what changed it before the export"
-        yield Finding(Kind.CAUSE, CONVERSION, message, remedy)
+        yield Finding(Kind.CAUSE, CONVERSION, message, "" if source else remedy)
+        yield from source.first_module() if source else ()
     if file_wrong and (between <= limit or _quantized(model)):
         return
     how = "differs from the CPU as well" if file_wrong else "alone is wrong"
     message = f"stage: runtime. {artifact.backend.name} {how} ({_shown(between)})"
     right = "" if file_wrong else f"; plain CPU kernels run the file right ({_shown(on_cpu)})"
     yield Finding(Kind.CAUSE, RUNTIME, message + right)
-    yield from _first_node(artifact, inputs, method)
+    yield from _first_node(artifact, inputs, method, source)
 
 
 def _shown(error: float) -> str:
     return f"error {error:.3g}" if math.isfinite(error) else "other shapes, NaN or Inf"
 
 
-def _first_node(artifact: Artifact, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
+def _first_node(
+    artifact: Artifact, inputs: Sequence[Array], method: str, source: Source | None
+) -> Iterator[Finding]:
     name, node = artifact.backend.name, None
     if name == "litert-gpu":
         from pytest_edgeconform.diagnosis import litert
@@ -105,10 +143,10 @@ def _first_node(artifact: Artifact, inputs: Sequence[Array], method: str) -> Ite
 
         node = onnx.bisect(artifact.model, artifact.settings, inputs, name == "onnx-webgpu")
     else:
+        yield from source.first_node() if source else ()
         return
     if node is None:
-        message = "no node is wrong by itself: the error builds up, or comes from fused nodes"
-        yield Finding(Kind.CAUSE, "cause.no-node", message)
+        yield NO_NODE
         return
     message = f"the first node that {name} gets wrong is {_call(node)}"
     yield _with_known_cure(artifact, Finding(Kind.CAUSE, FIRST_NODE, message).at(node))
@@ -129,8 +167,8 @@ def _with_known_cure(artifact: Artifact, finding: Finding) -> Finding:
     return finding
 
 
-def _range(artifact: Artifact, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
-    found = fp16.audit(artifact.model, inputs, method)
+def _range(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
+    found = fp16.audit(model, inputs, method)
     yield from found.findings
     if not found.findings and found.notes:
         yield Finding(Kind.CAUSE, "cause.in-range", f"every value is in range; {found.notes[0]}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -72,45 +72,42 @@ def first_divergence(
             return before, max(map(Sketch.distance, call.outputs, twin.outputs))
 
         gaps = _gaps(_record(rewritten, rewritten_model, ordered), measure)
-        return _blame(gaps, "rewrite", "upstream", floor=2e-6, ceiling=1e-4)
+        return _blame(gaps, "upstream", floor=2e-6, ceiling=1e-4)
 
     return attempt(_GOAL, diagnose)
 
 
 def export_divergence(
-    program: torch.export.ExportedProgram, inputs: Sequence[Array], module: nn.Module
+    program: torch.export.ExportedProgram,
+    inputs: Sequence[Array],
+    module: nn.Module,
+    paths: Mapping[str, str],
 ) -> list[Finding]:
-    """Compare an exported program with the module that it was exported from. Never raises."""
+    """Compare an exported program with its module, whose parts ``paths`` renames. Never raises."""
 
     def diagnose() -> list[Finding]:
         seen: list[Sketch] = []
         graph = program.module(check_guards=False)
         observe(graph, inputs, lambda _, array: seen.append(unordered(array)))
-        return _against_values(seen, inputs, module, "export")
+        return _against_values(seen, inputs, module, paths)
 
     return attempt(_GOAL, diagnose)
 
 
 def file_divergence(
-    model: Model, inputs: Sequence[Array], method: str, module: nn.Module
+    model: Model, inputs: Sequence[Array], method: str, module: nn.Module, paths: Mapping[str, str]
 ) -> list[Finding]:
     """Compare a file, evaluated on the CPU, with the module that it came from. Never raises."""
 
     def diagnose() -> Iterator[Finding]:
         arrays = (array for _, _, made in cpu.steps(model, inputs, method) for array in made)
         seen = [unordered(a) for a in arrays if a is not None and a.dtype.kind == "f"]
-        for finding in _against_values(seen, inputs, module, "conversion"):
+        for finding in _against_values(seen, inputs, module, paths):
             path = finding.where[0]
-            nodes = [node for node in model.nodes() if _same_module(node.origin.module, path)]
+            nodes = [node for node in model.nodes() if node.origin.module == path]
             yield replace(finding, nodes=tuple(node.id for node in nodes))
 
     return attempt(_GOAL, diagnose)
-
-
-def _same_module(origin: str, path: str) -> bool:
-    """Either path may start inside a wrapper that the other lacks."""
-    short, long = sorted((origin, path), key=len)
-    return bool(short) and f".{long}".endswith(f".{short}")
 
 
 def observe(
@@ -131,7 +128,7 @@ def observe(
 
 
 def _against_values(
-    seen: Iterable[Sketch], inputs: Sequence[Array], module: nn.Module, stage: str
+    seen: Iterable[Sketch], inputs: Sequence[Array], module: nn.Module, paths: Mapping[str, str]
 ) -> list[Finding]:
     """Converters rename, fuse and transpose, so a module's result is looked for by its values."""
     by_size: dict[int, list[Sketch]] = {}
@@ -149,7 +146,9 @@ def _against_values(
         return (before, max(after)) if after else None
 
     calls = _record(lambda: module(*map(torch.tensor, inputs)), module, unordered)
-    return _blame(_gaps(calls, measure), stage, "the eager model", floor=3e-6, ceiling=1e-3)
+    for call in calls.descendants():
+        call.path = paths.get(call.path, call.path)
+    return _blame(_gaps(calls, measure), "the eager model", floor=3e-6, ceiling=1e-3)
 
 
 def _arrays(value: Any) -> Iterator[Array]:
@@ -189,9 +188,7 @@ def _gaps(parent: _Call, measure: Callable[[_Call], tuple[float, float] | None])
     return gaps
 
 
-def _blame(
-    gaps: list[_Gap], stage: str, reference: str, *, floor: float, ceiling: float
-) -> list[Finding]:
+def _blame(gaps: list[_Gap], reference: str, *, floor: float, ceiling: float) -> list[Finding]:
     """Walk down from the outermost call that differs to the one where the difference starts.
 
     A difference counts from a hundredth of the largest, but not below rounding noise (``floor``).
@@ -209,7 +206,7 @@ def _blame(
         return []
     place = culprit.path or "the top module"
     size = f"by {culprit.after:.3g} of its RMS" if math.isfinite(culprit.after) else "in shape"
-    message = f"stage: {stage}. The first module that leaves {reference} is {place}{detail}"
+    message = f"the first module that leaves {reference} is {place}{detail}"
     return [
         Finding(Kind.CAUSE, "cause.first-module", f"{message}; it differs {size}", where=(place,))
     ]

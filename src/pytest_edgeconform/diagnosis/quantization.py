@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from pytest_edgeconform.backends.origins import origin_of
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.metrics import MAX_SQNR
 from pytest_edgeconform.diagnosis.explain import attempt
@@ -21,10 +22,15 @@ _SHOWN = 5
 
 
 def rank_layers(
-    float_module: fx.GraphModule, quantized_module: fx.GraphModule, inputs: Sequence[Array]
+    float_module: fx.GraphModule,
+    quantized_module: fx.GraphModule,
+    inputs: Sequence[Array],
+    paths: Mapping[str, str],
 ) -> list[Finding]:
     """Compare ``program.module()`` with its simulated quantization, node by node. Never raises."""
-    return attempt("rank the layers", lambda: _rank(float_module, quantized_module, inputs))
+    return attempt(
+        "rank the layers", lambda: _rank(_sqnr(float_module, quantized_module, inputs), paths)
+    )
 
 
 def _source(node: fx.Node) -> fx.Node:
@@ -59,18 +65,15 @@ def _sqnr(
     return sqnr
 
 
-def _rank(
-    float_module: fx.GraphModule, quantized_module: fx.GraphModule, inputs: Sequence[Array]
-) -> list[Finding]:
-    sqnr = _sqnr(float_module, quantized_module, inputs)
+def _rank(sqnr: Mapping[fx.Node, float], paths: Mapping[str, str]) -> list[Finding]:
     # Against an input that is still exact, the first rounding would always look the worst.
     best = max((value for value in sqnr.values() if value < 100), default=MAX_SQNR)
     lost: dict[str, float] = {}
     left: dict[str, float] = {}
     for node, value in sqnr.items():
         entering = min([best, *(sqnr.get(_source(given), best) for given in node.all_input_nodes)])
-        paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-        layer = (paths[-1] if paths else "") or node.name
+        module = origin_of(node).module
+        layer = paths.get(module, module) or node.name
         lost[layer] = lost.get(layer, 0) + max(0.0, entering - value)
         left[layer] = value
     ranked = sorted((pair for pair in lost.items() if pair[1]), key=lambda pair: -pair[1])[:_SHOWN]
@@ -79,6 +82,6 @@ def _rank(
     lines = [
         f"  {layer} loses {loss:.1f} dB, and leaves {left[layer]:.1f}" for layer, loss in ranked
     ]
-    message = "\n".join(["stage: quantization. The layers that lose most SQNR, simulated:", *lines])
+    message = "\n".join(["the layers that lose most SQNR:", *lines])
     remedy = "keep these in float or at more bits, or calibrate on samples like this one"
-    return [Finding(Kind.CAUSE, "cause.quantization", message, remedy, where=(ranked[0][0],))]
+    return [Finding(Kind.CAUSE, "cause.layers", message, remedy, where=(ranked[0][0],))]

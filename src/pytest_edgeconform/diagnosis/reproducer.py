@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform.backends.artifact import Artifact, named
 from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.checks.metrics import METRICS
 from pytest_edgeconform.diagnosis import cpu
 from pytest_edgeconform.diagnosis.explain import FIRST_NODE, attempt
 from pytest_edgeconform.errors import EdgeError
@@ -23,10 +25,21 @@ from pytest_edgeconform.profiles.onnx.dataflow import needed
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.compare import Outputs
+    from pytest_edgeconform.checks.tolerance import Tolerance
     from pytest_edgeconform.formats.graph import Array
 
 #: The sizes of the pieces that are tried, in nodes that end at the first wrong one.
-_SIZES = (1, 2, 3, 4, 8, 16, 32)
+PIECE_SIZES = (1, 2, 3, 4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file of some of a model's ops, with inputs and the right outputs for them."""
+
+    content: bytes
+    ops: Sequence[str]
+    inputs: Sequence[Array]
+    expected: Sequence[Array]
 
 
 def save(
@@ -37,11 +50,16 @@ def save(
     method: str,
     folder: Path,
     causes: Sequence[Finding] = (),
+    *,
+    tolerances: Sequence[Tolerance] = (),
+    quantized: bool = False,
+    pieces: Iterable[Piece] = (),
 ) -> str:
     """Write a folder under ``folder``, and return the command that replays it.
 
     ``causes`` are what ``explain`` found. Where they name a node, the folder holds the smallest
-    piece ending in that node that fails alone. Otherwise it holds the whole model.
+    piece ending in that node that fails alone; where they do not, the first of ``pieces`` that
+    does. Otherwise it holds the whole model, to be replayed under ``tolerances``.
     """
     digest = hashlib.sha256(artifact.sha256.encode() + method.encode())
     for array in (*inputs, *expected.values()):
@@ -52,12 +70,18 @@ def save(
         home.mkdir(parents=True, exist_ok=True)
         _write_sample(home, "", inputs, obtained, expected)
         piece = home / f"piece.{artifact.model.format}"
-        notes = attempt("cut the model", lambda: _cut(artifact, inputs, method, causes, piece))
+        blamed = {node for cause in causes if cause.rule == FIRST_NODE for node in cause.nodes}
+        if culprit := next((n for n in artifact.graph(method).nodes if n.id in blamed), None):
+            pieces = _cut(artifact, inputs, method, culprit)
+        notes = attempt("cut the model", lambda: _keep_first_failing(artifact, pieces, piece))
         if any(note.rule == "cause.piece" for note in notes):
             files = [Path(piece.name), "--golden", Path("piece-golden.npz")]
         else:
             piece.unlink(missing_ok=True)
             files = [*_copy_model(artifact, method, home), "--golden", Path("golden.npz")]
+            files += _limits(
+                tolerances, "quantized" if quantized else artifact.settings["precision"]
+            )
         lines = [line for finding in (*causes, *notes) for line in finding.lines()]
         command = _command(artifact, files, Path())
         title = f"{artifact.subject} on {artifact.runner.adapter}"
@@ -88,7 +112,19 @@ def _command(artifact: Artifact, files: Iterable[Path | str], home: Path) -> str
     for param in backend.run_settings:
         if settings[param.name] != param.default:
             words += ["--set", f"{param.name}={settings[param.name]}"]
+    if artifact.policy.cpu_kernels and not backend.policy.cpu_kernels:
+        words.append("--cpu-kernels")
+    words += [word for op in artifact.policy.allowed_cpu_ops for word in ("--allow-cpu-op", op)]
     return shlex.join(["edgeconform", "check", *words])
+
+
+def _limits(tolerances: Sequence[Tolerance], precision: str) -> list[str]:
+    """The command has one limit for each metric, so the tightest is taken."""
+    held = [t for t in tolerances if t.metric in METRICS and t.precision in (None, precision)]
+    held.sort(key=lambda t: (t.limit or 0) * (1 if t.measure.higher_is_better else -1))
+    limits = {t.metric: t.limit for t in held if t.limit is not None}
+    words = [word for pair in limits.items() for word in ("--tolerance", "{}={}".format(*pair))]
+    return words + ["--quantized"] * bool(words and precision == "quantized")
 
 
 def _write_sample(
@@ -112,14 +148,19 @@ def _copy_model(artifact: Artifact, method: str, home: Path) -> list[Path | str]
     return words + (["--method", method] if len(model.methods) > 1 else [])
 
 
+def _keep_first_failing(artifact: Artifact, pieces: Iterable[Piece], path: Path) -> list[Finding]:
+    for piece in pieces:
+        path.write_bytes(piece.content)
+        if _fails_alone(artifact, path, piece.inputs, named(piece.expected, ())):
+            message = f"{path.name} fails alone; its nodes are {', '.join(piece.ops)}"
+            return [Finding(Kind.CAUSE, "cause.piece", message)]
+    return []
+
+
 def _cut(
-    artifact: Artifact, inputs: Sequence[Array], method: str, causes: Sequence[Finding], path: Path
-) -> list[Finding]:
+    artifact: Artifact, inputs: Sequence[Array], method: str, culprit: Node
+) -> Iterator[Piece]:
     graph = artifact.graph(method)
-    blamed = {node for cause in causes if cause.rule == FIRST_NODE for node in cause.nodes}
-    culprit = next((node for node in graph.nodes if node.id in blamed), None)
-    if culprit is None:
-        return []
     candidates = _candidates(graph, culprit)
     values = _values(artifact, inputs, method, candidates[-1])
     results = {tensor: values[tensor] for tensor in culprit.outputs}
@@ -135,11 +176,8 @@ def _cut(
         made = {tensor for node in nodes for tensor in node.outputs}
         used = (tensor for node in nodes for tensor in reads(node))
         feeds = {t: values[t] for t in used if t not in made and not t.constant}
-        path.write_bytes(cut(nodes, feeds, results))
-        if _fails_alone(artifact, path, [*feeds.values()], named([*results.values()], ())):
-            message = f"{path.name} fails alone; its nodes are {', '.join(n.op for n in nodes)}"
-            return [Finding(Kind.CAUSE, "cause.piece", message)]
-    return []
+        ops = [node.op for node in nodes]
+        yield Piece(cut(nodes, feeds, results), ops, [*feeds.values()], [*results.values()])
 
 
 def _candidates(graph: Graph, culprit: Node) -> list[list[Node]]:
@@ -150,7 +188,7 @@ def _candidates(graph: Graph, culprit: Node) -> list[list[Node]]:
             varying.update(node.outputs)
             active.append(node)
     pieces: list[list[Node]] = []
-    for size in _SIZES:
+    for size in PIECE_SIZES:
         left_out = set(active[:-size])
         nodes = tuple(node for node in ancestors if node not in left_out)
         piece = needed(Graph("", (), (), nodes), culprit.outputs)

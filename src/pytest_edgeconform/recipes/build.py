@@ -16,9 +16,11 @@ from pytest_edgeconform.backends.base import Job
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Level, Refused, Result
 from pytest_edgeconform.errors import EdgeError
+from pytest_edgeconform.formats import reader
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.recipes import lowering, tensors
+from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.cache import Cache
+from pytest_edgeconform.recipes.lowering import Lowering, dynamic_axes, export
 from pytest_edgeconform.recipes.once import once
 from pytest_edgeconform.recipes.recipe import Program
 from pytest_edgeconform.recipes.rewriting import rewritten
@@ -72,7 +74,7 @@ class Build:
         self.upstream = Upstream(
             variant, self.workplace.folders, self.scratch, self.workplace.cache.root
         )
-        self._lowerings: list[lowering.Lowering] = []
+        self._lowerings: list[Lowering] = []
         self._alone: tuple[Rewrite, torch.nn.Module] | None = None
 
     def close(self) -> None:
@@ -93,8 +95,9 @@ class Build:
         """Set lowerings going in the background. A failure is raised where its file is needed."""
         for step in (self.lowering, self.second_lowering)[: 1 + twice]:
             for name in programs:
-                with suppress(Exception):
-                    step(name)
+                if name not in self.variant.prebuilt:
+                    with suppress(Exception):
+                        step(name)
 
     @once
     def rewritten(self, name: str) -> tuple[torch.nn.Module, tensors.Flat]:
@@ -130,7 +133,7 @@ class Build:
         self.eager(name, sample)
         module, inputs = self.rewritten(name)[1], self.upstream.inputs(name, sample)
         with self._blocking("export", name):
-            return lowering.export(self.variant.program(name), module, inputs)
+            return export(self.variant.program(name), module, inputs)
 
     @once
     def exported_module(self, name: str) -> torch.nn.Module:
@@ -142,18 +145,18 @@ class Build:
         return self.upstream.calibration(program) if self.variant.quantized(program) else ()
 
     @once
-    def lowering(self, name: str) -> lowering.Lowering:
+    def lowering(self, name: str) -> Lowering:
         self._lowerer()
         return self._lower(name, self.rewritten(name)[1], self.exported(name), self.workplace.cache)
 
     @once
-    def second_lowering(self, name: str) -> lowering.Lowering:
+    def second_lowering(self, name: str) -> Lowering:
         """The same again from a new copy of upstream, without the cache."""
         self.lowering(name)
         program, module = self.variant.program(name), self._rewrite(name)[1]
         inputs = self.upstream.inputs(name, self.upstream.example(name))
         self.run_module(name, module, inputs)
-        return self._lower(name, module, lowering.export(program, module, inputs), None)
+        return self._lower(name, module, export(program, module, inputs), None)
 
     @once
     def _lowerer(self) -> None:
@@ -165,22 +168,20 @@ class Build:
         module: tensors.Flat,
         exported: torch.export.ExportedProgram,
         cache: Cache | None,
-    ) -> lowering.Lowering:
+    ) -> Lowering:
         variant, program = self.variant, self.variant.program(name)
         job = Job(
             program=exported,
             module=module,
             input_names=tuple(program.inputs),
             output_names=tuple(program.outputs),
-            dynamic_axes=lowering.dynamic_axes(program),
+            dynamic_axes=dynamic_axes(program),
             dynamic_ranges=program.dynamic,
             settings=variant.settings(program),
             calibration=self.calibration(name),
             path=Path(variant.file(program)),
         )
-        started = lowering.Lowering(
-            job, variant.backend, cache, self.scratch, self.workplace.timeout
-        )
+        started = Lowering(job, variant.backend, cache, self.scratch, self.workplace.timeout)
         self._exits.callback(started.close)
         self._lowerings.append(started)
         return started
@@ -188,10 +189,14 @@ class Build:
     @once
     def model(self, name: str) -> Model:
         """The lowered file, as read back."""
+        if prebuilt := self.variant.program(name).prebuilt:
+            return reader.read(Path(prebuilt).expanduser())
         with self._blocking("lower", name):
-            return self.lowering(name).read(_paths(*self.rewritten(name)))
+            return self.lowering(name).read(module_paths(*self.rewritten(name)))
 
     def sha256(self, name: str) -> str:
+        if name in self.variant.prebuilt:
+            return self.artifact(name).sha256
         file = self.model(name).path.name
         return self.lowering(name).entry()[1].sha256[file]
 
@@ -259,7 +264,7 @@ class Build:
             raise Blocked(result) from refusal
 
 
-def _paths(model: torch.nn.Module, exported: torch.nn.Module) -> dict[str, str]:
+def module_paths(model: torch.nn.Module, exported: torch.nn.Module) -> dict[str, str]:
     """For each module path in an exported wrapper, the path of that module in the whole model."""
     own = {module: path for path, module in model.named_modules()}
     return {

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pytest_edgeconform.checks.compare import Outputs, compare, dead_references
-from pytest_edgeconform.checks.findings import Picture, Result
+from pytest_edgeconform.checks.findings import Finding, Kind, Picture, Result
 from pytest_edgeconform.checks.tolerance import Tolerance
+from pytest_edgeconform.diagnosis.explain import attempt, explain
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import goldens
 from pytest_edgeconform.recipes import causes
@@ -108,7 +109,7 @@ def exported(build: Build, name: str, sample: str) -> Result:
     obtained = build.run_module(name, build.exported_module(name), inputs)
     bounds = eager_bounds(build, name, ())
     if not hold(build, name, result, obtained, build.eager(name, sample), bounds, "eager"):
-        result.findings.append(causes.EXPORT)
+        result.findings += causes.of_export(build, name, sample)
     return result
 
 
@@ -140,9 +141,9 @@ def shipped(build: Build, name: str, sample: str, precision: str) -> Result:
     if not faithful:
         # The distance from upstream is measured, but would only repeat the message.
         del result.findings[told:]
-        result.findings += causes.of_file(build, name, sample, precision, obtained)
+        result.findings += causes.of_file(build, name, sample, precision)
     elif not matches:
-        result.findings.append(causes.BEFORE_EXPORT)
+        result.findings += causes.of_module(build, name, sample)
     return result
 
 
@@ -164,8 +165,24 @@ def pipeline(build: Build, name: str, sample: str, precision: str) -> Result:
     result = on_file(build, "pipeline", name, precision, sample)
     obtained = build.chained(name, sample, precision)
     bounds = upstream_bounds(build, name, precision, chained=True)
-    hold(build, name, result, obtained, build.upstream.expected(name, sample), bounds, "upstream")
+    expected = build.upstream.expected(name, sample)
+    if not hold(build, name, result, obtained, expected, bounds, "upstream"):
+        result.findings += _inherited(build, name, sample, precision)
     return result
+
+
+def _inherited(build: Build, name: str, sample: str, precision: str) -> list[Finding]:
+    """The causes of the first file in a chain that fails by itself."""
+
+    def diagnose() -> list[Finding]:
+        program = build.variant.program(name)
+        if program.after:
+            before, lead = build.variant.earlier_sample(program, sample)
+            if earlier := _inherited(build, before.name, lead, precision):
+                return earlier
+        return [f for f in shipped(build, name, sample, precision).findings if f.kind is Kind.CAUSE]
+
+    return attempt("find the stage", diagnose)
 
 
 def repeat(build: Build, name: str, precision: str) -> Result:
@@ -192,15 +209,20 @@ def stored_golden(build: Build, name: str, sample: str, precision: str, path: Pa
     result = on_file(build, "golden", name, precision, sample)
     expected = goldens.read(path).outputs_for(list(build.variant.program(name).outputs))
     bounds = upstream_bounds(build, name, precision, chained=True)
-    hold(
-        build, name, result, build.chained(name, sample, precision), expected, bounds, "its golden"
-    )
+    obtained = _thinned(build, name, build.chained(name, sample, precision))
+    if not hold(build, name, result, obtained, expected, bounds, "its golden"):
+        result.findings += _inherited(build, name, sample, precision)
     return result
+
+
+def _thinned(build: Build, name: str, outputs: Outputs) -> Outputs:
+    step = build.variant.program(name).golden_step
+    return {key: a[..., ::step, ::step] if a.ndim > 1 else a for key, a in outputs.items()}
 
 
 def record_golden(build: Build, name: str, sample: str, path: Path) -> None:
     """Store upstream's outputs. The inputs come from the sample, so they are left out."""
-    goldens.write_npz(path, {}, build.upstream.expected(name, sample))
+    goldens.write_npz(path, {}, _thinned(build, name, build.upstream.expected(name, sample)))
 
 
 def external_golden(build: Build, name: str, precision: str, path: Path) -> Result:
@@ -210,8 +232,9 @@ def external_golden(build: Build, name: str, precision: str, path: Path) -> Resu
     expected = golden.outputs_for(list(program.outputs))
     result = on_file(build, "golden", name, precision, path.name)
     kind, tolerances = upstream_bounds(build, name, precision)
+    obtained = build.runner(name, precision)(**inputs)
     comparison = compare(
-        build.runner(name, precision)(**inputs),
+        obtained,
         expected,
         precision=kind,
         tolerances=tolerances,
@@ -219,5 +242,8 @@ def external_golden(build: Build, name: str, precision: str, path: Path) -> Resu
         against="its golden",
     )
     result.findings += comparison.findings + dead_references([expected])
+    if any(finding.kind is Kind.MISMATCH for finding in comparison.findings):
+        artifact, arrays = build.artifact(name, precision), list(inputs.values())
+        result.findings += explain(artifact, arrays, obtained, expected, artifact.graph().name)
     result.measurements += comparison.measurements
     return result
