@@ -104,13 +104,22 @@ def test_a_node_on_the_cpu_is_a_fallback_unless_allowed(tmp_path, allowed):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("inside", ["{ [inner] o = Relu(q) }", "{ b = Add(a, a) }"])
+def test_a_node_on_the_cpu_is_found_in_a_branch_and_in_a_function(tmp_path, inside):
+    result, source = ("o", "q") if "Relu" in inside else ("b", "a")
+    guarded = f"{{ [guard] n = IsNaN({source}) {result} = Where(n, {source}, {source}) }}"
+    with closing(artifact(save(tmp_path, NESTED.replace(inside, guarded)), "onnx-webgpu")) as file:
+        assert [(f.op, f.where) for f in file.check_load().findings] == [("IsNaN", ("guard",))]
+
+
+@pytest.mark.gpu
 def test_only_arithmetic_on_shapes_may_stay_on_the_cpu(tmp_path):
     text = """g (float[N,4] x, int64[2] k) => (float[4,N] y, int64[2] m, float[N,4] z) {
         [size] s = Shape(x)  [swap] t = Gather(s, order)  [view] y = Reshape(x, t)
         [data] m = Mod(k, s)  [table] z = ConstantOfShape(s) }"""
     path = save(tmp_path, proto(text, order=np.array([1, 0])))
     with closing(artifact(path, "onnx-webgpu")) as subject:
-        places = {entry.name: entry.place for entry in subject.runner.placement}
+        places = {entry["name"]: entry["place"] for entry in subject.runner.details["nodes"]}
         assert "1 more there that only work out shapes" in subject.runner.adapter
     assert places == {"size": "gpu", "swap": "shape", "view": "gpu", "data": "cpu", "table": "cpu"}
 

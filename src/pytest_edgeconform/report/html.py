@@ -103,7 +103,7 @@ def render(run: Run) -> str:
             pair: budgets for pair, cells in summary.matrix.items() if (budgets := _budgets(cells))
         },
         limit_position=_position(1),
-        contents=[_contents(r.result) for r in run.records if "ops" in r.result.details],
+        contents=_placements(run.records),
         pictured=_pictured(run.records),
     )
 
@@ -147,6 +147,12 @@ def _position(used: float) -> float:
     """Where a share of the budget lies on the bar, in percent."""
     power = math.log10(min(max(used, 10**_LEAST), 10**_MOST))
     return round(100 * (power - _LEAST) / (_MOST - _LEAST), 1)
+
+
+def _placements(records: list[Record]) -> list[Contents]:
+    """One for each file. Where the runtime places the nodes, its word replaces the file's."""
+    results = (record.result for record in records if "ops" in record.result.details)
+    return list({(r.subject, r.backend): _contents(r) for r in results}.values())
 
 
 def _contents(result: Result) -> Contents:

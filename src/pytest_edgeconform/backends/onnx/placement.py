@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pytest_edgeconform.checks.coverage import listed
 from pytest_edgeconform.checks.findings import Finding
@@ -31,6 +32,9 @@ def placement(model: Model, assigned: Iterable[tuple[str, str, bool]]) -> list[P
     named: dict[tuple[str, str], list[Node]] = {}
     for node in model.nodes():
         named.setdefault((node.attributes[NAME], node.op), []).append(node)
+        # The runtime inlines a function, and puts its name before those of its nodes.
+        for inner in (inner for graph in node.subgraphs for inner in graph.nodes):
+            named[f"_inlfunc_{node.op}_{inner.attributes[NAME]}", inner.op] = [inner]
     varying = value_nodes(model.methods[METHOD])
 
     def place(name: str, op: str, on_gpu: bool) -> Placed:
@@ -48,6 +52,15 @@ def placement(model: Model, assigned: Iterable[tuple[str, str, bool]]) -> list[P
 def _shape_sized(node: Node) -> bool:
     """A mask or a position table can come from shapes alone too, but is work for the GPU."""
     return all(tensor.rank is not None and tensor.rank <= 1 for tensor in node.outputs)
+
+
+def details(placed: Sequence[Placed]) -> dict[str, Any]:
+    """For reports: the count of each op, of each on the CPU, and the place of every node."""
+    return {
+        "ops": dict(Counter(entry.op for entry in placed)),
+        "cpu_ops": dict(Counter(entry.op for entry in placed if entry.place == "cpu")),
+        "nodes": [{"name": entry.name, "op": entry.op, "place": entry.place} for entry in placed],
+    }
 
 
 def fallbacks(placed: Iterable[Placed], policy: Policy) -> list[Finding]:

@@ -16,7 +16,6 @@ from pytest_edgeconform.formats.onnx import NAME, has_halves
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 
 if TYPE_CHECKING:
-    from pytest_edgeconform.backends.onnx.placement import Placed
     from pytest_edgeconform.formats.graph import Array
 
 #: What surrounds the runtime's reason: its status code, and places in its C++ source.
@@ -58,7 +57,7 @@ class OnnxRunner:
         self._worker = start(webgpu, settings["timeout"])
         self.findings: list[Finding] = []
         #: Where each node runs. Empty on the CPU provider.
-        self.placement: list[Placed] = []
+        self.details: dict[str, Any] = {}
         try:
             self.adapter: str = self._worker.call("adapter")
             assigned = self._call("load", model.path)
@@ -81,11 +80,11 @@ class OnnxRunner:
         self._worker.close()
 
     def _place(self, assigned: list[tuple[str, str, bool]], policy: Policy) -> None:
-        from pytest_edgeconform.backends.onnx.placement import fallbacks, placement
+        from pytest_edgeconform.backends.onnx.placement import details, fallbacks, placement
 
-        self.placement = placement(self._model, assigned)
-        self.findings = fallbacks(self.placement, policy)
-        count = Counter(entry.place for entry in self.placement)
+        placed = placement(self._model, assigned)
+        self.findings, self.details = fallbacks(placed, policy), details(placed)
+        count = Counter(entry.place for entry in placed)
         self.adapter += f"; nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU"
         if count["shape"]:
             self.adapter += f", {count['shape']} more there that only work out shapes"

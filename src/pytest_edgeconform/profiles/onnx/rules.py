@@ -24,12 +24,15 @@ def fallback(op: str) -> Finding:
     else:
         reason = "the WebGPU provider has no kernel for it"
     remedy = "rewrite it in ops that the provider has, or list it in allowed_cpu_ops"
+    rewrite = ""
     if op == "IsNaN":
         remedy = (
-            "the dynamo exporter adds one to each scaled_dot_product_attention: write the "
-            "attention as matmuls and a softmax, or list IsNaN in allowed_cpu_ops"
+            "list it in allowed_cpu_ops, or if it is the one that the exporter adds to each "
+            "scaled_dot_product_attention, write the attention as matmuls and a softmax"
         )
-    return Finding(Kind.FALLBACK, "onnx.cpu-node", f"{op} runs on the CPU: {reason}", remedy, op=op)
+        rewrite = "explicit_attention"
+    message = f"{op} runs on the CPU: {reason}"
+    return Finding(Kind.FALLBACK, "onnx.cpu-node", message, remedy, rewrite, op)
 
 
 @dataclass(frozen=True)
