@@ -11,7 +11,12 @@ from pytest_edgeconform.formats.graph import Model, Node
 _UNSUPPORTED = re.compile(
     r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the GPU", re.DOTALL
 )
-_COMPLAINT = re.compile(r"^(?:ERROR: (?:\[[^\]]*\] ?)?|[EF]\d{4} [^\]]*\] |└ )(.+)", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"^(?:ERROR: (?:\[[^\]]*\] ?)?|[EF]\d{4} [^\]]*\] |└ |WARNING: (?=Attempting to use))(.+)",
+    re.MULTILINE,
+)
+#: Bare source locations, and the NPU plugins that LiteRT looks for on every load.
+_NOISE = re.compile(r"(ERROR: )?\[|.*libLiteRtCompilerPlugin")
 _BLAMED = re.compile(r"Node number (\d+) \((\w+)\)|builtin opcode '(\w+)'|custom op: ([\w.]*\w)")
 _DEVICE_ERROR = re.compile(r"(?:Validation|Out of memory|Internal) error:.*|Device lost:.*")
 
@@ -24,7 +29,7 @@ def adapter(log: str) -> str:
 def complaints(log: str) -> list[str]:
     """The errors in a log, once each, without their source locations."""
     lines = (line.strip() for line in _COMPLAINT.findall(log))
-    return list(dict.fromkeys(line for line in lines if not line.startswith(("ERROR: [", "["))))
+    return list(dict.fromkeys(line for line in lines if not _NOISE.match(line)))
 
 
 def unsupported(log: str) -> list[str]:

@@ -1,0 +1,41 @@
+"""What the GPU delegates of older phones are reported to refuse. None of it was tried on one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.profiles.litert.ops import MAX_RANK
+from pytest_edgeconform.profiles.litert.rule import Rule
+
+
+def _banned(remedy: str, rewrite: str = "") -> Rule:
+    return Rule(Kind.POLICY, "conservative", remedy, rewrite)
+
+
+_PICK = _banned("pick with slices, or with a one-hot matrix product")
+_OPS = {
+    "GATHER": _PICK,
+    "GATHER_ND": _PICK,
+    "TOPK_V2": _banned("return the scores, and sort them in the app"),
+    "PACK": _banned("reshape, then concatenate"),
+    "SPLIT": _banned("take slices"),
+    "TRANSPOSE_CONV": _banned("insert zeros, then convolve", "zero_stuff_conv_transpose"),
+    "BROADCAST_TO": _banned("let the next op broadcast, or concatenate copies"),
+}
+_FLEX = _banned("write it in builtin ops")
+_CORNERS = _banned("resize with matrix products", "resize_by_matmul")
+_RANK = _banned(f"merge or split dimensions, so that no tensor has more than {MAX_RANK}")
+
+
+def findings(model: Model) -> Iterator[Finding]:
+    for node in model.nodes():
+        if node.op in _OPS:
+            yield _OPS[node.op](node, "is in the file")
+        elif node.op.startswith("Flex") or node.op.upper() == "ERF":
+            yield _FLEX(node, "is not a builtin op")
+        elif node.attributes.get("align_corners"):
+            yield _CORNERS(node, "has align_corners")
+        elif (rank := max((tensor.rank or 0 for tensor in node.tensors()), default=0)) > MAX_RANK:
+            yield _RANK(node, f"has a tensor of rank {rank}")

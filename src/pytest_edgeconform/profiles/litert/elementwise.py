@@ -1,0 +1,108 @@
+"""Checks of unary and binary ops, and of selects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.formats.graph import Tensor
+from pytest_edgeconform.profiles.litert.rule import (
+    OPTION,
+    UNJUDGED,
+    Call,
+    Rule,
+    held,
+    misplaced,
+    sizes,
+    varies,
+)
+
+_COMMUTATIVE = "ADD MUL MAXIMUM MINIMUM EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR".split()
+
+_ALIGN = Rule(
+    Kind.WRONG,
+    "constant-broadcast",
+    "give both operands the same rank and a first dimension of 1, or pass the constant as an input",
+)
+_SCALE = Rule(
+    _ALIGN.kind, _ALIGN.name, "fold the factors into the layer before it", "fold_layer_scale"
+)
+_ORDER = Rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
+_SCALAR = Rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
+_SLOPE = Rule(Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)")
+_BRANCH = Rule(
+    Kind.FALLBACK, "select-broadcast", "write it as a product with the mask, or as a concatenation"
+)
+_MASK_REMEDY = "give the mask the rank of the values, or add it as a float bias"
+_MASK = Rule(Kind.WRONG, "mask-rank", _MASK_REMEDY)
+_MASK_BATCH = Rule(Kind.REFUSED, "mask-rank", _MASK_REMEDY)
+
+
+def leaky_relu(call: Call) -> Iterator[Finding]:
+    if not 0 <= call.option("alpha") <= 1:
+        yield _SLOPE(call.node, f"has the slope {call.option('alpha'):g}, outside 0 to 1")
+
+
+def cast(call: Call) -> Iterator[Finding]:
+    if call.shape(0) != call.result:
+        yield UNJUDGED(call.node, "changes the width of its elements")
+
+
+def prelu(call: Call) -> Iterator[Finding]:
+    shape, slopes = call.shape(0), call.shape(1)
+    image = tuple(held(shape).get(axis, 1) for axis in "HWC")
+    if math.prod(slopes[:-1]) == 1:
+        if slopes[-1:] != image[-1:]:
+            yield OPTION(call.node, "does not have one slope for each channel")
+    elif slopes not in (image, (1, *image)):
+        yield OPTION(call.node, "has slopes for neither each channel nor each element")
+    elif "B" in held(shape):
+        yield OPTION(call.node, "has a slope for each element, and a batch")
+
+
+def binary(call: Call) -> Iterator[Finding]:
+    node, left, right = call.node, call.operand(0), call.operand(1)
+    if len(call.inputs) > 2:
+        yield OPTION(node, "has more than two operands")
+    elif left.constant or right.constant:
+        yield from _with_constant(call, *((right, left) if left.constant else (left, right)))
+    elif left.rank != right.rank and 0 in (left.rank, right.rank):
+        yield _SCALAR(node, "broadcasts a computed tensor of rank 0")
+
+
+def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Finding]:
+    node, shape = call.node, sizes(constant)
+    real = constant.dtype.startswith("float") or constant.quantization is not None
+    if math.prod(shape) == 1 and not real and constant.dtype != "int32":
+        yield OPTION(node, f"has a single {constant.dtype} as a constant")
+    if not real and constant.dtype not in ("int32", "bool"):
+        yield UNJUDGED(node, f"has a constant of {constant.dtype}")
+    # Real constants alone are lined up from the right, and no computed tensor is.
+    astray = misplaced(shape, call.result, "BHWC" if real else None)
+    stretched = "B" in held(call.result) and "B" not in held(sizes(value))
+    if misplaced(sizes(value), call.result) or stretched or varies(constant, astray):
+        source = call.makers.get(value)
+        scale = source and source.op == "FULLY_CONNECTED" and math.prod(shape) == shape[-1] > 1
+        rule = _SCALE if node.op == "MUL" and scale else _ALIGN
+        yield rule(
+            node, f"combines {value} with a constant {constant}, whose axes it lines up differently"
+        )
+    if (
+        not real
+        and math.prod(shape) > 1
+        and constant is call.inputs[0]
+        and node.op not in _COMMUTATIVE
+    ):
+        yield _ORDER(node, f"has a constant {constant} first, and takes it as the second")
+
+
+def select(call: Call) -> Iterator[Finding]:
+    node, mask = call.node, call.operand(0)
+    for branch in (call.operand(1), call.operand(2)):
+        if sizes(branch) not in (call.result, (), (1,)):
+            yield _BRANCH(node, f"broadcasts {branch} to {node.outputs[0]}")
+    # The older op reads a mask of rank 1 as one entry for each row.
+    if node.op == "SELECT_V2" and misplaced(sizes(mask), call.result):
+        clash = "B" in held(sizes(mask)) and "B" not in held(call.result)
+        yield (_MASK_BATCH if clash else _MASK)(node, f"has a mask {mask} for {node.outputs[0]}")

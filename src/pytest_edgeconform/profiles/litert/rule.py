@@ -1,0 +1,108 @@
+"""What a rule is, and the view of one op call that an op's checks get."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.formats.graph import Node, Tensor
+
+Shape: TypeAlias = tuple[int, ...]
+
+#: The GPU holds each tensor as batch, height, width and channels. By rank: where each axis goes.
+#: This is not where broadcasting puts them, which is behind most of its wrong results.
+AXES = ("", "B", "BC", "BWC", "BHWC")
+
+_CONSEQUENCES = {
+    Kind.FALLBACK: "the accelerator leaves it to the CPU",
+    Kind.REFUSED: "the accelerator fails or crashes as it compiles the file",
+    Kind.WRONG: "the accelerator runs it without an error, and is wrong",
+    Kind.UNVERIFIED: "the profile has no verdict on that",
+    Kind.POLICY: "older phones' GPU delegates refuse that",
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One way in which the accelerator fails. Calling it with what was found makes a finding."""
+
+    kind: Kind
+    name: str
+    remedy: str
+    rewrite: str = ""
+
+    def __call__(self, node: Node, found: str) -> Finding:
+        message = f"{node.op} {found}; {_CONSEQUENCES[self.kind]}"
+        return Finding(self.kind, f"litert.{self.name}", message, self.remedy, self.rewrite).at(
+            node
+        )
+
+
+UNJUDGED = Rule(Kind.UNVERIFIED, "unjudged", "run the file on the accelerator, with a golden")
+OPTION = Rule(Kind.FALLBACK, "option", "write it in another form")
+TWICE = Rule(
+    Kind.REFUSED, "same-operand", "compute one of the two from the other, as by a transpose"
+)
+CONSTANT_TYPE = Rule(Kind.REFUSED, "constant-type", "store that constant as float32 or int32")
+
+
+def sizes(tensor: Tensor) -> Shape:
+    """A dynamic dimension has the size that the file stores for it."""
+    shape: Shape = tensor.details["sizes"]
+    return shape
+
+
+def held(shape: Shape) -> dict[str, int]:
+    """The sizes past 1, by the GPU's axis."""
+    return {axis: size for axis, size in zip(AXES[len(shape)], shape, strict=True) if size > 1}
+
+
+def misplaced(shape: Shape, result: Shape, axes: str | None = None) -> tuple[int, ...]:
+    """The axes of an operand that the GPU does not line up with the same axes of the result."""
+    ours, theirs = axes or AXES[len(shape)], AXES[len(result)]
+    return tuple(i for i in range(-len(shape), 0) if shape[i] > 1 and ours[i] != theirs[i])
+
+
+def varies(constant: Tensor, axes: tuple[int, ...]) -> bool:
+    """Whether a constant's values change along those axes. Reading them imports numpy."""
+    if not axes or constant.load is None:
+        return bool(axes)
+    values = constant.load()
+    return bool((values.min(axes) != values.max(axes)).any())
+
+
+class Call(NamedTuple):
+    """One node as the accelerator sees it: a dequantized float16 constant is a constant."""
+
+    node: Node
+    inputs: tuple[Tensor | None, ...]
+    makers: Mapping[Tensor, Node]
+
+    def operand(self, position: int) -> Tensor:
+        if (tensor := self.inputs[position]) is None:
+            raise LookupError(position)
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def shape(self, position: int) -> Shape:
+        return sizes(self.operand(position))
+
+    @property
+    def result(self) -> Shape:
+        return sizes(self.node.outputs[0])
+
+    def values(self, position: int) -> tuple[int, ...]:
+        """A small integer constant: axes, a shape or paddings."""
+        values: tuple[int, ...] = self.operand(position).details["values"]
+        return values
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.node.attributes.get(name, default)
+
+
+#: Yields what is wrong with a call, the worst first. Only the first counts.
+Check: TypeAlias = Callable[[Call], Iterator[Finding]]
