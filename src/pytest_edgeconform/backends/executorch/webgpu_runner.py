@@ -18,7 +18,7 @@ import numpy as np
 from pytest_edgeconform.backends.executorch.bindings import BindingsRunner
 from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
-from pytest_edgeconform.errors import EdgeError, Unavailable, install_hint
+from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats import pte
 from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
 
@@ -77,11 +77,12 @@ class RealRunner:
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
     if named := settings["runner"] or os.environ.get(RUNNER_VARIABLE):
+        # Not Unavailable: that would let the profile pass a file in place of the named runtime.
         if not (found := shutil.which(os.path.expanduser(named))):
-            raise Unavailable(f"the WebGPU runner {named} is not an executable file")
+            raise UsageError(f"the WebGPU runner {named} is not an executable file")
         executable = Path(found).absolute()
         if failure := _failure(executable):
-            raise Unavailable(f"the WebGPU runner {named} {failure}")
+            raise UsageError(f"the WebGPU runner {named} {failure}")
         return RealRunner(model, executable)
     if bindings_have_runtime():
         if not (failure := _failure(None)):
