@@ -26,7 +26,7 @@ KNOWN = '[[artifact.known_failures]]\nrule = "coverage.rank"\n'
             RELU + KNOWN + "resaon = 'x'",
             "known_failures 1: unknown key 'resaon'; did you mean 'reason'",
         ),
-        ("format_version = 2\n" + RELU, "has format_version 2; this release reads 1"),
+        ("format_version = 2\n" + RELU, "has format_version 2; this release reads the number 1"),
         (RELU + "max_rank = ", "is not valid TOML"),
         (RELU + 'max_rank = "4"', "Expected `int`, got `str` - at `max_rank`"),
         ('[[artifact]]\npath = "relu.onnx"', "missing required field `backend`"),

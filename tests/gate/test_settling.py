@@ -15,7 +15,8 @@ from tests.gate.samples import DOWNSTREAM
 @pytest.fixture
 def passes(monkeypatch):
     def check(kind, *, level=Level.RUNTIME, right=True, static=False, placed=(), **settings):
-        profile = SimpleNamespace(title="", findings=lambda _: [Finding(kind, "some.rule", "why")])
+        found = [Finding(kind, settings.pop("rule", "some.rule"), "why")]
+        profile = SimpleNamespace(title="", findings=lambda _: found)
         runner = SimpleNamespace(level=level, findings=placed)
         monkeypatch.setattr(Backend, "load_profile", lambda *_: profile)
         monkeypatch.setattr(Backend, "open", lambda *_: runner)
@@ -41,3 +42,9 @@ def test_a_rule_about_wrong_numbers_stands(passes):
 
 def test_the_profile_of_older_phones_stands(passes):
     assert not passes(Kind.REFUSED, profile="conservative")
+
+
+def test_placement_is_left_to_the_load_whatever_that_finds(passes):
+    placed = [Finding(Kind.FALLBACK, "left.out", "on the CPU")]
+    assert passes(Kind.UNVERIFIED, rule="some.placement", placed=placed, right=False)
+    assert not passes(Kind.UNVERIFIED, rule="some.placement", static=True)

@@ -45,6 +45,8 @@ class Artifact:
         self._runner: Runner | EdgeError | None = None
         #: The inputs and outputs of each method's first run since the file was loaded.
         self._first: dict[str, tuple[list[Array], list[Array]]] = {}
+        #: The methods that have run on other inputs since.
+        self._moved_on: set[str] = set()
 
     @cached_property
     def sha256(self) -> str:
@@ -64,6 +66,7 @@ class Artifact:
 
     def close(self) -> None:
         runner, self._runner, self._first = self._runner, None, {}
+        self._moved_on.clear()
         if runner is not None and not isinstance(runner, EdgeError):
             runner.close()
 
@@ -89,6 +92,8 @@ class Artifact:
         outputs = self.runner.run(inputs, graph.name)
         if graph.name not in self._first:
             self._first[graph.name] = [a.copy() for a in inputs], [a.copy() for a in outputs]
+        elif graph.name not in self._moved_on and not _same(inputs, self._first[graph.name][0]):
+            self._moved_on.add(graph.name)
         return outputs
 
     def check_contract(
@@ -123,15 +128,17 @@ class Artifact:
         findings = [f for f in profile.findings(self.model) if not self._allowed(f)]
         result = self.static_result("rules", findings)
         result.adapter = profile.title
-        open_to_doubt = any(self._settled(finding, matched is not None) for finding in findings)
-        if not static and open_to_doubt and self._really_loads():
+        if static or not any(self._settled(finding, matched is not None) for finding in findings):
+            return result
+        # Where each node runs is for ``check_load`` to say, whichever way it ends.
+        settled = {f for f in findings if f.rule.endswith(".placement") and self._tried()}
+        if self._really_loads():
             right = matched is not None and matched()
-            settled = {f for f in findings if self._settled(f, right)}
-            result.findings = [f for f in findings if f not in settled]
-            result.details["settled"] = sorted({finding.rule for finding in settled})
-            result.notes += dict.fromkeys(
-                f"settled by the real runtime: {f.message}" for f in findings if f in settled
-            )
+            proven = [f for f in findings if f not in settled and self._settled(f, right)]
+            result.notes += {f"settled by the real runtime: {f.message}": None for f in proven}
+            settled.update(proven)
+        result.findings = [f for f in findings if f not in settled]
+        result.details["settled"] = sorted({finding.rule for finding in settled})
         return result
 
     def _allowed(self, finding: Finding) -> bool:
@@ -140,12 +147,15 @@ class Artifact:
             self.policy.cpu_kernels or listed(finding.op, self.policy.allowed_cpu_ops)
         )
 
-    def _really_loads(self) -> bool:
+    def _tried(self) -> bool:
+        """Whether the real runtime has taken the file or refused it."""
         try:
-            runner = self.runner
-        except (Refused, Unavailable):
-            return False
-        return runner.level.strength >= Level.RUNTIME.strength and not runner.findings
+            return self.runner.level.strength >= Level.RUNTIME.strength
+        except (Refused, Unavailable) as error:
+            return isinstance(error, Refused)
+
+    def _really_loads(self) -> bool:
+        return self._tried() and not isinstance(self._runner, Refused) and not self.runner.findings
 
     def _settled(self, finding: Finding, right: bool) -> bool:
         """Whether a file that the real runtime loads is free of this finding.
@@ -164,6 +174,7 @@ class Artifact:
         result = self._dynamic("load")
         if result.passed:
             result.findings += self.runner.findings
+            result.details = dict(getattr(self.runner, "details", {}))
         return result
 
     def check_outputs(
@@ -219,7 +230,8 @@ class Artifact:
             if name not in self._first:
                 self.run(first, name)
             inputs, before = self._first[name]
-            self.run(first if [*map(_bits, inputs)] == [*map(_bits, second)] else second, name)
+            if name not in self._moved_on:
+                self.run(first if _same(inputs, second) else second, name)
             after = self.run(inputs, name)
         except Refused as refusal:
             result.findings += refusal.findings
@@ -257,6 +269,10 @@ def repeat_findings(before: Sequence[Array], after: Sequence[Array]) -> list[Fin
         for position, (one, other) in enumerate(zip(before, after, strict=True))
         if one.shape != other.shape or _bits(one) != _bits(other)
     ]
+
+
+def _same(one: Sequence[Array], other: Sequence[Array]) -> bool:
+    return [*map(_bits, one)] == [*map(_bits, other)]
 
 
 def _bits(array: Array) -> object:

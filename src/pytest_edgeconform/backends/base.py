@@ -35,7 +35,10 @@ class Profile(Protocol):
 
 
 class Runner(Protocol):
-    """One loaded file. It stays loaded between runs."""
+    """One loaded file. It stays loaded between runs.
+
+    It may also have ``details``: facts for reports, such as where each node was placed.
+    """
 
     @property
     def level(self) -> Level: ...
@@ -153,7 +156,8 @@ class Backend:
 
     def _load(self, name: str, action: str, extra: str) -> Any:
         try:
-            return pkgutil.resolve_name(name)
+            # With no colon, a failed import would be taken for a missing attribute.
+            return pkgutil.resolve_name(name if ":" in name else f"{name}:")
         except ImportError as error:
             raise Unavailable(
                 f"{action} for {self.name} needs a package that cannot be imported ({error}); "

@@ -133,4 +133,5 @@ def _result_as_json(result: Result) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in grouped(result.findings)],
         "measurements": [asdict(measurement) for measurement in result.measurements],
         "notes": result.notes,
+        "details": result.details,
     }

@@ -47,7 +47,7 @@ class Index(msgspec.Struct, forbid_unknown_fields=True):
 def read(path: Path, version: int) -> Index:
     first_bytes(path, "a golden's index")
     try:
-        index = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Index)
+        index = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Index, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise FormatError(f"{path} is not a golden's index: {error}") from None
     if index.format_version != version:

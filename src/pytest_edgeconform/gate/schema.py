@@ -93,7 +93,7 @@ def decode(path: Path) -> list[ArtifactTable]:
         raise UsageError(f"{path} is not valid TOML: {error}{advice}") from None
     if (version := document.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise UsageError(
-            f"{path} has format_version {version!r}; this release reads {FORMAT_VERSION}"
+            f"{path} has format_version {version!r}; this release reads the number {FORMAT_VERSION}"
         )
     for fault in _stray_keys(document, GateTable, str(path)):
         raise UsageError(fault)
