@@ -27,12 +27,14 @@ $(BIN)/python:
 
 .venv/.suites: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[suites]'
+	$(BIN)/python -m compileall -q src suites
 	touch $@
 
 # The requirements of depth-anything-3 conflict with ours; only tests and stand-ins use it.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	$(PIP) --no-deps depth-anything-3
+	$(BIN)/python -m compileall -q src suites
 	touch $@ .venv/.suites
 
 # Software Vulkan, where the plugin looks for it.

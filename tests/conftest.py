@@ -1,6 +1,9 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
+from _pytest.pytester import SysModulesSnapshot
 
 
 def pytest_configure(config):
@@ -14,3 +17,24 @@ def pytest_runtest_setup(item):
         if not driver_found():
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             stop("no Vulkan driver; install micromamba and libvulkan1, then run `make setup`")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """One empty cache for the run, the user's downloads, and libraries that stay imported."""
+    base = tmp_path_factory.getbasetemp().resolve()
+    run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def forget_test_files(snapshot):
+        # pytester would forget every new module, and torch cannot be imported twice.
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and file.startswith(str(base)):
+                del sys.modules[name]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SysModulesSnapshot, "restore", forget_test_files)
+        patch.setenv("EDGECONFORM_CACHE", str(run / "cache"))
+        # pytester moves HOME.
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
+        yield

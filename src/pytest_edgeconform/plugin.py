@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +32,9 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Listener(config))
     if found := chosen(config):
         options = options_of(config)
+        # Importing and tracing make millions of live objects, to be scanned over and over.
+        config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(100_000)
         if "suite" in found:
             from pytest_edgeconform.session.bundled import select
 
@@ -72,9 +77,10 @@ def pytest_pycollect_makeitem(collector: pytest.Collector) -> Generator[None, An
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
     if CASE in getattr(item, "fixturenames", ()):
-        _suites(item.config).conclude(item, call, report)
+        report = yield from _suites(item.config).conclude(item, call)
+    else:
+        report = yield
     if SENT in item.stash:
         setattr(report, ATTRIBUTE, item.stash[SENT])
         del item.stash[SENT]

@@ -34,8 +34,12 @@ def _for(listing: cases.Cases, stage: Stage = Stage.FILES) -> pytest.MarkDecorat
 class ConformanceSuite:
     """Subclass it under a name that starts with ``Test``, and set ``recipe``."""
 
-    # Every test of a suite is then one that its release waits for.
-    pytestmark = pytest.mark.usefixtures(CASE)
+    pytestmark: ClassVar[list[pytest.MarkDecorator]] = [
+        # Every test of a suite is then one that its release waits for.
+        pytest.mark.usefixtures(CASE),
+        # The converters' own, which a user can do nothing about.
+        pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    ]
 
     recipe: ClassVar[Recipe]
     #: The folder of manifests and goldens. Default: ``snapshots`` in pytest's root folder.

@@ -26,7 +26,7 @@ PAD = Token("not_a_point")
 
 
 def tokens(prompt: Prompt, length: int | None = None) -> list[Token]:
-    """Positive points, negative points, the box's corners, SAM's own pad, and pads to ``length``."""
+    """Positive points, negative ones, the box's corners, SAM's own pad, and pads to ``length``."""
     found = [Token("point_embed_fg", x, y) for x, y, positive in prompt.points if positive]
     found += [Token("point_embed_bg", x, y) for x, y, positive in prompt.points if not positive]
     if prompt.box:
@@ -36,7 +36,7 @@ def tokens(prompt: Prompt, length: int | None = None) -> list[Token]:
     found.append(PAD)
     if length is not None and len(found) > length:
         raise UsageError(
-            f"the prompt needs {len(found)} tokens (one for each point, two for a box and one pad), "
+            f"the prompt needs {len(found)} tokens (one per point, two for a box and one pad), "
             f"and the decoder takes {length}; export it with prompt_tokens={len(found)} or more"
         )
     return found + [PAD] * ((length or 0) - len(found))

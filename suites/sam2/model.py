@@ -1,4 +1,4 @@
-"""Upstream's SAM 2 at another size, the two parts that ship, and upstream's own way through them."""
+"""Upstream's SAM 2 at another size, the two parts that ship, and upstream's way through them."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Decoder(torch.nn.Module):
         decoder = self.mask_decoder
         details = [decoder.conv_s0(hr0), decoder.conv_s1(hr1)]
         masks, iou, _, score = decoder(image_embeddings, image_pe, sparse, dense, True, details)
-        return masks[:, 0], iou, score
+        return masks.flatten(0, 1), iou, score
 
 
 def upstream_encode(model: Any, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:

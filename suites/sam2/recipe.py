@@ -19,6 +19,7 @@ from pytest_edgeconform import photos as shipped_photos
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Picture
 from pytest_edgeconform.report.pictures import mask_pictures
+from pytest_edgeconform.rewrites import split_qkv
 
 from . import client, model, rewrites
 from .samples import Query, queries
@@ -72,9 +73,9 @@ def _feed_decoder(
 
 def _pictures(sample: Query, obtained: Outputs, expected: Outputs) -> list[Picture]:
     best = int(expected["iou_scores"].argmax())
-    masks = (side["masks"][0, best] for side in (obtained, expected))
-    prompt = sample.prompt
-    return list(mask_pictures(sample.photo.image(), *masks, points=prompt.points, box=prompt.box))
+    ours, theirs = (side["masks"][0, best] for side in (obtained, expected))
+    image, prompt = sample.photo.image(), sample.prompt
+    return list(mask_pictures(image, ours, theirs, points=prompt.points, box=prompt.box))
 
 
 def programs(size: int, prompt_tokens: int, photos: str | None) -> list[Program]:
@@ -133,6 +134,8 @@ def chosen_rewrites(backend: str, attn: str) -> list[Rewrite]:
         chosen.append(rewrites.eager_attention)
     elif backend == "webgpu":
         chosen.append(rewrites.et_vk_attention)
+    if backend == "litert-gpu":
+        chosen += [rewrites.windows_at_rank_4, split_qkv.only("encoder"), rewrites.masks_at_rank_4]
     return chosen
 
 
@@ -156,7 +159,7 @@ recipe = Recipe(
     rewrites=chosen_rewrites,
     tables=model.tables,
     notes=notes,
-    backends=[Target("webgpu"), "xnnpack", "portable"],
+    backends=["webgpu", "xnnpack", "onnx", Target("litert-gpu", precisions=["fp32", "fp16"])],
     params=[
         Param("weights", "sam2.1", "which release of the tiny model", list(PINS)),
         Param("size", 512, "the side of the image", parse=_size),

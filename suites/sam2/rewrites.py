@@ -9,7 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pytest_edgeconform.rewrites import Rewrite, RewriteError, freeze, rebind, rewrite
+from pytest_edgeconform.rewrites import (
+    Rewrite,
+    RewriteError,
+    Scope,
+    freeze,
+    rebind,
+    replace_calls,
+    rewrite,
+)
 
 #: A token's mean distance from the pad is above 0.5 if it is real, and below 0.001 if it is a pad
 #: that has been through fp16. Below this it counts as a pad, and above twice this as real.
@@ -39,6 +47,44 @@ def pool_windows_as_one_image(model: Any) -> int:
 
     blocks = model.vision_encoder.backbone.blocks
     return rebind([block.attn for block in blocks if block.attn.query_stride], do_pool=pool)
+
+
+def _partition(image: Tensor, side: int) -> tuple[Tensor, tuple[int, int]]:
+    image = F.pad(image, (0, 0, 0, -image.shape[2] % side, 0, -image.shape[1] % side))
+    _, height, width, channels = image.shape
+    strips = image.reshape(-1, side, width // side, side * channels)
+    return strips.transpose(1, 2).reshape(-1, side, side, channels), (height, width)
+
+
+def _unpartition(
+    windows: Tensor, side: int, padded: tuple[int, int], size: tuple[int, int]
+) -> Tensor:
+    channels = windows.shape[-1]
+    strips = windows.reshape(-1, padded[1] // side, side, side * channels)
+    return strips.transpose(1, 2).reshape(-1, *padded, channels)[:, : size[0], : size[1]]
+
+
+@rewrite("cutting an image into windows takes tensors of rank 6", programs=["encoder"])
+def windows_at_rank_4(model: Any) -> int:
+    blocks = model.vision_encoder.backbone.blocks
+    return rebind(blocks, window_partition=_partition, window_unpartition=_unpartition)
+
+
+def _slice_without_batch(_: Scope, input: Tensor, index: Any) -> Any:
+    """The converter then merges the reshapes on either side, and no tensor of rank 5 is left."""
+    if input.dim() != 5 or len(input) != 1 or not isinstance(index, tuple):
+        return NotImplemented
+    if not all(isinstance(part, slice) for part in index) or index[0] != slice(None):
+        return NotImplemented
+    return input.flatten(0, 1)[index[1:]].unsqueeze(0)
+
+
+masks_at_rank_4 = replace_calls(
+    "masks_at_rank_4",
+    "the masks are picked from a tensor of rank 5",
+    {"__getitem__": _slice_without_batch},
+    within="mask_decoder",
+).only("decoder")
 
 
 def _attention(name: str, reason: str, attend: Callable[..., Tensor]) -> Rewrite:

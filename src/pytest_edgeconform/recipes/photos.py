@@ -37,9 +37,12 @@ class Photo:
         """RGB, and upright as a viewer shows it."""
         try:
             with Image.open(self.path) as stored:
-                image = ImageOps.exif_transpose(stored).convert("RGB")
+                image = ImageOps.exif_transpose(stored)
         except (OSError, Image.DecompressionBombError) as error:
             raise UsageError(f"cannot read the photo {self.path}: {error}") from error
+        if image.mode == "I;16":  # Pillow would clip it at 255.
+            image = image.point(lambda value: value / 256)
+        image = image.convert("RGB")
         if self.crop:
             left, top, right, bottom = np.multiply(self.crop, image.size * 2).tolist()
             return image.crop((left, top, right, bottom))

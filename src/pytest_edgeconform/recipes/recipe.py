@@ -60,6 +60,10 @@ class Program:
     nonfinite: Sequence[str] = ()
     #: Stored goldens: ``True`` for every sample, or sample names and paths of golden files.
     goldens: bool | Sequence[str | Path] = False
+    #: Stored goldens keep every Nth entry of the last two axes, for outputs that are large.
+    golden_step: int = 1
+    #: A file built earlier, to check in place of a new lowering. It is not released.
+    prebuilt: str | Path | None = None
     #: The file's name without its suffix. Default: ``name``.
     file: str | None = None
     #: Lowering settings for this program alone, such as ``{"weights": "float16"}``.

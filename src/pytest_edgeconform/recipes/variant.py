@@ -99,7 +99,12 @@ class Variant:
     def caveats(self) -> list[str]:
         """Why the files of this variant are no release."""
         standin = [f"stand-in weights: {self.standin.description}"] if self.standin else []
-        return standin + (["simulated quantization"] if self.simulated else [])
+        earlier = [f"{name} was built earlier" for name in self.prebuilt]
+        return standin + (["simulated quantization"] if self.simulated else []) + earlier
+
+    @property
+    def prebuilt(self) -> list[str]:
+        return [name for name, program in self.programs.items() if program.prebuilt]
 
     def policy(self, program: Program) -> Policy:
         valid = [entry.name for entry in fields(Policy)]
@@ -193,7 +198,7 @@ class Variant:
     @cached_property
     def recorded(self) -> bool:
         """Whether this variant has a stored manifest and goldens to be held against."""
-        if self.backend.name not in targets(self.recipe):
+        if self.backend.name not in targets(self.recipe) or self.prebuilt:
             return False
         params = {param.name for param in self.recipe.params}
         for entry in map(dict, self.recipe.recorded):

@@ -83,7 +83,7 @@ def rewrites(variant: Variant, options: Options) -> Iterator[Case]:
 
 
 def ablations(variant: Variant, options: Options) -> Iterable[Case]:
-    return _by_rewrite(variant) if options.ablate else ()
+    return _by_rewrite(variant) if options.ablate and not variant.prebuilt else ()
 
 
 def ports(variant: Variant, options: Options) -> Iterator[Case]:
@@ -127,7 +127,7 @@ def audits(variant: Variant, options: Options) -> Iterable[Case]:
 
 
 def repeated_exports(variant: Variant, options: Options) -> Iterable[Case]:
-    wanted = options.reproducible and variant.backend.reproducible
+    wanted = options.reproducible and variant.backend.reproducible and not variant.prebuilt
     return programs(variant, options) if wanted else ()
 
 

@@ -48,8 +48,10 @@ def add_options(parser: pytest.Parser) -> None:
         )
         if kind == "flag":
             parser.addini(dest(name), text, "bool", default=False)
+        elif kind == "list":
+            parser.addini(dest(name), text, "linelist")
         else:
-            parser.addini(dest(name), text, "linelist" if kind == "list" else "string")
+            parser.addini(dest(name), text)
 
 
 def add_backend_alias(parser: pytest.Parser) -> None:

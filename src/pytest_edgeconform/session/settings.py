@@ -77,7 +77,7 @@ def _parse(config: pytest.Config) -> Options:
 
     names = [name for entry in value("backend", ()) for name in entry.replace(",", " ").split()]
     named = [backends.get(name).name for name in names if name.lower() != "all"]
-    level = Param("--edge-require", None, choices=list(Level))
+    level = Param("--edge-require", None, choices=list(map(str, Level)))
     if "export-only" in found and "out" not in found:
         raise UsageError("--edge-export-only needs --edge-out DIR")
     return Options(
@@ -93,7 +93,7 @@ def _parse(config: pytest.Config) -> Options:
             for repo, folder in given.items()
         },
         standin="standin" in found,
-        require=level.convert(value("require")) if "require" in found else None,
+        require=Level(level.convert(value("require"))) if "require" in found else None,
         out=path("out"),
         export_only="export-only" in found,
         cache=path("cache"),

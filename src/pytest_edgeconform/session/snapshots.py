@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,9 @@ def manifest_findings(
         def matches_test_location(cls, **_: Any) -> bool:
             return True
 
+        def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
+            return bool(serialized_data.strip() == snapshot_data.removeprefix("\ufeff").strip())
+
         def discover_snapshots(self, **_: Any) -> SnapshotCollections:
             return SnapshotCollections()
 
@@ -36,6 +40,8 @@ def manifest_findings(
     if not path.exists():
         remedy = "record it with --snapshot-update, and commit it"
         return [Finding(Kind.UNVERIFIED, "manifest.missing", f"{path} is missing", remedy)]
-    message = "\n".join([f"the manifest differs from {path}", *assertion.get_assert_diff()])
+    stored, ours = path.read_text("utf-8-sig"), str(OneFile().serialize(manifest))
+    changes = list(difflib.unified_diff(stored.splitlines(), ours.splitlines(), lineterm=""))
+    message = "\n".join([f"the manifest differs from {path}", *changes[2:]])
     remedy = "if the change is meant, record it with --snapshot-update"
     return [Finding(Kind.MISMATCH, "manifest.changed", message, remedy)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Generator, Iterable, Sequence
@@ -21,7 +22,7 @@ from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.unused import unused_options
-from pytest_edgeconform.session.verdicts import Verdicts
+from pytest_edgeconform.session.verdicts import Verdicts, message_alone
 
 _KEY: pytest.StashKey[Suites] = pytest.StashKey()
 
@@ -121,6 +122,9 @@ class Suites:
             p.name: options.settings[p.name] for p in backend.params if p.name in options.settings
         }
         variant = Variant(recipe, backend, params, settings, options.standin)
+        self._verdicts.introduce(variant)
+        if variant.prebuilt and options.out:
+            raise UsageError(f"{variant} checks a file built earlier, so --edge-out has no use")
         if options.out and variant.caveats and not options.export_only:
             raise UsageError(
                 f"{variant} cannot be released ({'; '.join(variant.caveats)}); leave out "
@@ -179,6 +183,11 @@ class Suites:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self.current = item
+        _stop_torch_trace()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        _stop_torch_trace()
 
     def build(self, variant: Variant) -> Build:
         """The variant's build. Only one is alive at a time, which bounds the memory in use."""
@@ -200,15 +209,25 @@ class Suites:
             torch.set_num_threads(self._threads)
 
     def conclude(
-        self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
-    ) -> None:
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Wraps the making of a test's report."""
+        with message_alone(call):
+            report = yield
         if case := case_of(item):
             self._verdicts.conclude(item, case, call, report, _stage(item) is Stage.RELEASE)
+        return report
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         if self._to_lower:
             self.workplace.cache.prune(used_before=self._started)
+
+
+def _stop_torch_trace() -> None:
+    """pytest gives this logger handlers, which torch takes as a request for a slow, noisy trace."""
+    trace = logging.getLogger("torch.__trace")
+    trace.handlers = [h for h in trace.handlers if not type(h).__module__.startswith("_pytest")]
 
 
 def _stage(item: pytest.Item) -> Stage:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import pytest
 
@@ -16,12 +19,32 @@ from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.results import record, sent
 
 
+@contextmanager
+def message_alone(call: pytest.CallInfo[None]) -> Iterator[None]:
+    """Keep pytest from formatting the traceback of one of our errors, which takes seconds."""
+    raised = call.excinfo
+    if raised and isinstance(raised.value, EdgeError):
+        try:
+            pytest.fail(str(raised.value), pytrace=False)
+        except pytest.fail.Exception as failure:
+            failure.__suppress_context__ = True
+            call.excinfo = pytest.ExceptionInfo.from_exception(failure)
+    try:
+        yield
+    finally:
+        call.excinfo = raised
+
+
 class Verdicts:
     def __init__(self) -> None:
         #: The errors that have failed a test, each with that test. A build raises a step's error
         #: again, as the same object, in every test that needs the step.
         self._failed: dict[BaseException, str] = {}
-        self._introduced: set[Variant] = set()
+        self._introductions: dict[Variant, dict[str, Any]] = {}
+
+    def introduce(self, variant: Variant) -> None:
+        """Describe a variant for its first report. This raises if one of its choices is wrong."""
+        self._introductions[variant] = declared(variant) | {"recorded": variant.recorded}
 
     def conclude(
         self,
@@ -32,15 +55,12 @@ class Verdicts:
         is_release: bool,
     ) -> None:
         message, variant = sent(item), case.variant
-        if variant not in self._introduced:
-            self._introduced.add(variant)
-            message["variant"] = declared(variant) | {"recorded": variant.recorded}
+        if variant in self._introductions:
+            message["variant"] = self._introductions.pop(variant)
         if report.passed and call.when != "call":
             return
         error = call.excinfo.value if call.excinfo else None
         check = getattr(item, "originalname", item.name).removeprefix("test_")
-        if report.failed and isinstance(error, EdgeError):
-            report.longrepr = str(error)
         known = _known(case, error.result.check if isinstance(error, Blocked) else check)
         text = report.longreprtext
         repeated = error is not None and self._failed.get(error, item.nodeid) != item.nodeid

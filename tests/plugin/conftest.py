@@ -1,0 +1,1 @@
+from tests.plugin.project import project  # noqa: F401

@@ -1,0 +1,78 @@
+"""Manifests and stored goldens."""
+
+import json
+
+import pytest
+
+RECORDED = """
+    recipe = replace(
+        recipe,
+        programs=[replace(program, goldens=["one"])],
+        backends=["webgpu", "portable"],
+        params=[Param("width", 8)],
+        recorded=[{}, {"width": 4}],
+    )
+"""
+RECORD = ("--snapshot-update", "--edge-record-goldens")
+
+
+@pytest.fixture
+def recorded(project):
+    project.write(RECORDED)
+    project.run("--edge-backend=webgpu", *RECORD).assert_healthy()
+    return project.path / "snapshots" / "toy"
+
+
+def test_a_declared_baseline_that_is_missing_fails(project):
+    project.write(RECORDED)
+    run = project.run("--edge-backend=webgpu")
+    assert run.failed == {"manifest", "golden"}
+    assert "--snapshot-update" in run.text
+    assert "--edge-record-goldens" in run.text
+
+
+def test_a_changed_manifest_fails_with_the_difference(project, recorded):
+    project.write(RECORDED + "    recipe = replace(recipe, notes={'preprocessing': 'BGR'})\n")
+    run = project.run("--edge-backend=webgpu")
+    assert run.failed == {"manifest"}
+    assert "BGR" in run.text
+
+
+def test_a_manifest_saved_on_windows_is_the_same(project, recorded):
+    path = recorded / "webgpu" / "default.json"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    project.run("--edge-backend=webgpu").assert_healthy()
+
+
+def test_a_manifest_holds_nothing_of_the_machine(project, recorded):
+    text = (recorded / "webgpu" / "default.json").read_text()
+    assert json.loads(text)["programs"]["net"]["file"] == "net.pte"
+    assert str(project.path) not in text
+
+
+def test_other_weights_fail_the_golden_alone(project, recorded):
+    project.write(RECORDED + "    recipe = replace(recipe, load=lambda: [Net(), Net()][1])\n")
+    assert project.run("--edge-backend=webgpu").failed == {"golden"}
+
+
+@pytest.mark.parametrize(
+    ("args", "written"),
+    [
+        (["--edge-backend=portable"], "portable/default.json"),
+        (["--edge-backend=webgpu", "--edge-param=width=4"], "webgpu/width=4.json"),
+    ],
+)
+def test_an_update_leaves_other_manifests_alone(project, recorded, args, written):
+    before = (recorded / "webgpu" / "default.json").read_bytes()
+    project.run(*args, "--snapshot-update", "-k", "test_manifest").assert_healthy()
+    assert (recorded / written).exists()
+    assert (recorded / "webgpu" / "default.json").read_bytes() == before
+    project.run("--edge-backend=webgpu").assert_healthy()
+
+
+def test_another_variant_runs_against_upstream_and_says_so(project):
+    project.write(RECORDED)
+    run = project.run("--edge-backend=webgpu", "--edge-param=width=2")
+    run.assert_healthy()
+    assert "shipped" in run.passed
+    assert "no recorded baseline" in " ".join(run.text.split())

@@ -1,0 +1,125 @@
+import errno
+import hashlib
+import os
+
+import pytest
+
+from pytest_edgeconform.recipes import publish
+
+TABLES = "recipe = replace(recipe, tables=lambda model: {'ones.bin': np.ones(3, 'f4')})\n"
+OTHER_WEIGHTS = TABLES + "recipe = replace(recipe, load=lambda: [Net(), Net()][1])\n"
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def released(project):
+    project.write(TABLES)
+    project.run("--edge-out=out").assert_healthy()
+    project.write(OTHER_WEIGHTS)
+    return contents(project.release)
+
+
+def test_a_release_lists_the_bytes_that_were_checked(project, released):
+    recipe, validation = project.read("recipe.json"), project.read("validation.json")
+    assert recipe["format_version"] == validation["format_version"] == 1
+    assert {"net.pte", "ones.bin"} < recipe["files"].keys()
+    for name, listed in recipe["files"].items():
+        assert hashlib.sha256((project.release / name).read_bytes()).hexdigest() == listed["sha256"]
+    assert validation["validated"]
+    shipped = next(result for result in validation["results"] if result["check"] == "shipped")
+    assert shipped["sha256"] == recipe["files"]["net.pte"]["sha256"]
+    assert shipped["level"] == "reference"
+
+
+@pytest.mark.parametrize(
+    ("args", "tests"),
+    [
+        (["-k", "not test_repeat"], ""),
+        (["-k", "test_release"], ""),
+        (["test_toy.py::TestToy::test_release"], ""),
+        (["--deselect", "test_toy.py::TestToy::test_shipped[webgpu-net-two]"], ""),
+        (["-x"], "def test_own(self, edge_build): assert False"),
+        ([], "def test_own(self, edge_build): assert False"),
+        ([], "def test_own(self): assert False"),
+        ([], "def test_own(self, edge_build): pytest.skip()"),
+        ([], "def test_own(self, edge_build): raise KeyboardInterrupt"),
+        ([], "test_shipped = None"),
+    ],
+)
+def test_a_failed_or_omitted_check_publishes_nothing(project, released, args, tests):
+    project.write(OTHER_WEIGHTS, tests)
+    assert project.run("--edge-out=out", *args).status != 0
+    assert contents(project.release) == released
+
+
+def test_export_only_is_marked(project):
+    project.write(tests="def test_own(self, edge_build): assert False")
+    run = project.run("--edge-out=out", "--edge-export-only")
+    assert (run.status, run.passed) == (0, {"release"})
+    assert project.read("validation.json")["validated"] is False
+    assert (project.release / "net.pte").exists()
+
+
+def test_a_stand_in_is_never_released(project):
+    project.write("recipe = replace(recipe, standin=StandIn('random', Net))")
+    run = project.run("--edge-out=out", "--edge-standin")
+    assert run.status != 0
+    assert "cannot be released" in run.text
+    assert not project.release.exists()
+
+
+def test_same_files_keep_their_inodes_and_changed_ones_leave_hard_links_alone(project, released):
+    linked, table = project.path / "linked.pte", project.release / "ones.bin"
+    os.link(project.release / "net.pte", linked)
+    before, old = table.stat(), linked.read_bytes()
+    (project.release / "mine.txt").write_text("kept")
+    project.run("--edge-out=out").assert_healthy()
+    assert (table.stat().st_ino, table.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert linked.read_bytes() == old != (project.release / "net.pte").read_bytes()
+    assert (project.release / "mine.txt").read_text() == "kept"
+
+
+def test_a_file_that_is_no_longer_part_of_it_goes(project, released):
+    project.write()
+    project.run("--edge-out=out").assert_healthy()
+    assert not (project.release / "ones.bin").exists()
+
+
+def test_a_full_disk_leaves_the_earlier_release(project, released, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(publish.os, "fsync", full)
+    run = project.run("--edge-out=out")
+    assert run.status == 1
+    assert "No space left on device" in run.text
+    assert contents(project.release) == released
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_a_kill_at_any_step_never_leaves_a_mixed_release(tmp_path, step):
+    folder = tmp_path / "release"
+
+    def write(content):
+        publish.publish(folder, {name: publish.Staged.of(content) for name in "ab"}, {}, {})
+
+    write(b"old")
+    if (child := os.fork()) == 0:
+        steps = iter(range(step))
+
+        def dying(function):
+            return lambda *args: os._exit(9) if next(steps, None) is None else function(*args)
+
+        os.fsync, os.rename = dying(os.fsync), dying(os.rename)
+        write(b"new")
+        os._exit(0)
+    os.waitpid(child, 0)
+    # Between the two renames, the earlier release is whole under another name.
+    whole = folder if folder.exists() else tmp_path / ".release.old"
+    assert {(whole / name).read_bytes() for name in "ab"} in ({b"old"}, {b"new"})
+    write(b"next")
+    assert (folder / "a").read_bytes() == b"next"
+    assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["release"]
