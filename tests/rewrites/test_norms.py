@@ -13,6 +13,7 @@ from pytest_edgeconform.rewrites import (
     flatten_layer_norm,
     fp16_safe_norm,
     pad_layer_norm,
+    unit_rms_weight,
 )
 from tests.rewrites.helpers import (
     Net,
@@ -116,3 +117,18 @@ def test_an_rsqrt_of_something_else_is_left_alone():
     model = Net(lambda net, x: torch.rsqrt(x.pow(2).mean(0, keepdim=True) + 1e-6))
     with pytest.raises(RewriteError, match="matched nothing"):
         rewritten(model, noise(3, 4), fp16_safe_norm)
+
+
+@seeded
+@given(st.sampled_from([(), (1,), (3, 1), (3, 8), (8,), (1, 8)]), st.booleans())
+def test_an_rms_norm_gets_ones_unless_its_weight_is_a_row(shape, weight_first):
+    def forward(net, x):
+        rows = (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)).type_as(x)
+        return net.weight * rows if weight_first else rows * net.weight
+
+    model = Net(forward, weight=nn.Parameter(torch.empty(shape)))
+    if shape in ((8,), (1, 8)):
+        with pytest.raises(RewriteError, match="matched nothing"):
+            rewritten(model, noise(3, 8), unit_rms_weight)
+    else:
+        assert_exact(model, noise(3, 8), unit_rms_weight)

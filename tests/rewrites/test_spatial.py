@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
@@ -98,3 +98,13 @@ def test_a_resize_of_integers_is_refused():
     image = torch.ones(1, 1, 3, 3, dtype=torch.uint8)
     with pytest.raises(RewriteError, match="uint8"):
         rewritten(nn.UpsamplingBilinear2d(size=5), image, resize_by_matmul)
+
+
+@thorough
+@given(st.integers(1, 50), st.integers(1, 100))
+@example(2, 82)
+def test_a_nearest_resize_is_rewritten_just_where_torch_rounds_down(before, after):
+    model, x = resize(size=(1, after)), torch.arange(float(before)).reshape(1, 1, 1, -1)
+    divides_exactly = model(x).flatten().tolist() == [n * before // after for n in range(after)]
+    with pytest.raises(RewriteError) if divides_exactly else contextlib.nullcontext():
+        assert_exact(model, x, resize_by_matmul)

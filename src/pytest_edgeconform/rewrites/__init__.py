@@ -5,6 +5,7 @@ from pytest_edgeconform.rewrites.base import Rewrite, RewriteError, rewrite
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
+from pytest_edgeconform.rewrites.integers import integers_as_floats, wrap_negative_indices
 from pytest_edgeconform.rewrites.layout import contiguous_outputs
 from pytest_edgeconform.rewrites.names import rebind
 from pytest_edgeconform.rewrites.norms import (
@@ -12,8 +13,10 @@ from pytest_edgeconform.rewrites.norms import (
     flatten_layer_norm,
     fp16_safe_norm,
     pad_layer_norm,
+    unit_rms_weight,
 )
 from pytest_edgeconform.rewrites.projections import fold_layer_scale, split_qkv
+from pytest_edgeconform.rewrites.ranges import centre_group_norm, shift_softmax, signed_pow
 from pytest_edgeconform.rewrites.record import Record, require_fired, wrap_method
 from pytest_edgeconform.rewrites.spatial import resize_by_matmul, zero_stuff_conv_transpose
 
@@ -24,6 +27,7 @@ __all__ = [
     "Scope",
     "add_zero_bias",
     "broadcast_padding_mask",
+    "centre_group_norm",
     "contiguous_outputs",
     "explicit_attention",
     "flatten_layer_norm",
@@ -31,13 +35,18 @@ __all__ = [
     "fold_layer_scale",
     "fp16_safe_norm",
     "freeze",
+    "integers_as_floats",
     "pad_layer_norm",
     "rebind",
     "replace_calls",
     "require_fired",
     "resize_by_matmul",
     "rewrite",
+    "shift_softmax",
+    "signed_pow",
     "split_qkv",
+    "unit_rms_weight",
     "wrap_method",
+    "wrap_negative_indices",
     "zero_stuff_conv_transpose",
 ]

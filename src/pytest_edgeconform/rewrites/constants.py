@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._export.utils import _disable_aten_to_metadata_assertions
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.base import rewrite
@@ -80,9 +79,7 @@ class _Folding(Scope):
         random = _UNDETERMINED.search(name) or kwargs.get("training")
         if random or any(map(_varies, tree_leaves(known))):
             return func(*self._stored(args), **self._stored(kwargs))
-        # Such an assertion would keep the making of the constant in the graph.
-        with _disable_aten_to_metadata_assertions():
-            result = func(*args, **kwargs)
+        result = func(*args, **kwargs)
         for index, tensor in enumerate(tensors_in(result)):
             # ``x.to(x.dtype)`` is ``x`` itself, which may be data.
             if not (self.fact(tensor, _Made) or any(tensor is given for given in args)):
@@ -95,9 +92,9 @@ class _Folding(Scope):
             0 if _FORM_OF_FIRST.fullmatch(name) else 1 if _FORM_OF_SECOND.fullmatch(name) else -1
         )
         found = list(args)
-        if 0 <= place < len(args) and isinstance(form := args[place], Tensor):
-            if not _varies(form.shape):
-                found[place] = _Made(torch.zeros, [list(form.shape)], {"dtype": form.dtype})
+        form = args[place] if 0 <= place < len(args) else None
+        if isinstance(form, Tensor) and not _varies(form.shape):
+            found[place] = _Made(torch.zeros, [list(form.shape)], {"dtype": form.dtype})
         return found
 
     def _known(self, tensor: Tensor) -> object:

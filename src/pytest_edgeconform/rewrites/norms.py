@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -186,5 +187,49 @@ fp16_safe_norm = replace_calls(
         "mul": _note_mul,
         "mean": _note_mean,
         "add": _note_add,
+    },
+)
+
+
+class _InverseRoot:
+    """The result of ``rsqrt``."""
+
+
+class _Normalised:
+    """A product with the result of ``rsqrt``."""
+
+
+def _note_rsqrt(scope: Scope, result: Tensor, input: Tensor) -> None:
+    scope.note(result, _InverseRoot())
+
+
+def _note_normalised(scope: Scope, result: Tensor, input: Any, other: Any) -> None:
+    if scope.fact(input, _InverseRoot) or scope.fact(other, _InverseRoot):
+        scope.note(result, _Normalised())
+
+
+def _note_cast(scope: Scope, result: Tensor, input: Tensor, *args: Any, **kwargs: Any) -> None:
+    if fact := scope.fact(input, _Normalised):
+        scope.note(result, fact)
+
+
+def _scale_by_ones(scope: Scope, input: Any, other: Any) -> Any:
+    for rows, scale in ((input, other), (other, input)):
+        if scope.fact(rows, _Normalised) and rows.dim():
+            width, dtype = rows.shape[-1], rows.dtype
+            if not (isinstance(scale, Tensor) and scale.shape[-1:] == (scale.numel(),) == (width,)):
+                ones = functools.partial(torch.ones, int(width), dtype=dtype)
+                return rows * scope.constant((width, dtype), ones) * scale
+    return NotImplemented
+
+
+unit_rms_weight = replace_calls(
+    "unit_rms_weight",
+    "the WebGPU runtime reads whatever scales an RMSNorm as one value for each element of a row",
+    {"mul": _scale_by_ones},
+    watch={
+        "rsqrt": _note_rsqrt,
+        "mul": _note_normalised,
+        **dict.fromkeys(("to", "type_as", "float"), _note_cast),
     },
 )

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -95,7 +96,12 @@ def _as_matmuls(
         factor % 1 and (int(length) * factor) % 1
         for length, factor in zip(input.shape[2:], targets, strict=True)
     )
-    if not (options["align_corners"] or (fractional and not options["recompute_scale_factor"])):
+    rounded = options["mode"] == "nearest" and any(
+        _rounds_down(length, name, target)
+        for length, target in zip(input.shape[2:], targets, strict=True)
+    )
+    by_factor = fractional and not options["recompute_scale_factor"]
+    if not (options["align_corners"] or by_factor or rounded):
         return NotImplemented
     if not input.is_floating_point():
         raise scope.refuse(f"a resize of {input.dtype} rounds, and a matmul does not")
@@ -113,6 +119,17 @@ def _as_matmuls(
         if (result - theirs).abs().max() > rounding:
             raise scope.refuse(f"torch's resize to {list(theirs.shape)} is not separable")
     return result.contiguous()
+
+
+def _rounds_down(length: Any, name: str, target: Any) -> bool:
+    """Whether torch's nearest resize, which divides in float32, misses exact division's pixel."""
+    if isinstance(length, torch.SymInt) or isinstance(target, torch.SymInt):
+        return False
+    before = int(length)
+    after = int(target if name == "size" else before * target)
+    step = np.float32(before / after if name == "size" else 1 / target)
+    picked = (np.arange(after, dtype=np.float32) * step).astype(int).clip(max=before - 1)
+    return bool((picked != np.arange(after) * before // after).any())
 
 
 def _matrix(
