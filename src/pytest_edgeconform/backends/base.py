@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -121,6 +122,8 @@ class Backend:
     runner: str
     #: A function ``(Settings) -> Profile``.
     profile: str | None = None
+    #: A context manager ``(Settings)`` that starts what the runner will need, and does not wait.
+    head_start: str | None = None
     policy: Policy = field(default_factory=Policy)
     #: The precisions that it computes in, the default first.
     precisions: tuple[str, ...] = ("fp32",)
@@ -149,6 +152,14 @@ class Backend:
     def load_lowerer(self) -> Lowerer:
         lowerer: Lowerer = self._load(self.lowerer, "lowering", self.lower_extra)
         return lowerer
+
+    def starting(self, settings: Settings) -> AbstractContextManager[None]:
+        """Within this, the next ``open`` may be faster."""
+        if self.head_start is None:
+            return nullcontext()
+        begin = self._load(self.head_start, "running", self.run_extra)
+        started: AbstractContextManager[None] = begin(settings)
+        return started
 
     def open(self, model: Model, settings: Settings, policy: Policy) -> Runner:
         runner: Runner = self._load(self.runner, "running", self.run_extra)(model, settings, policy)

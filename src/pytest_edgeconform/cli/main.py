@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -15,8 +17,17 @@ from pytest_edgeconform.errors import EdgeError
 _INTERRUPTED = 130
 
 
+def _tune_process() -> None:
+    """For a short life: no BLAS threads that spin at import, and fewer searches for cycles."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. Nothing that goes wrong is shown as a traceback."""
+    if argv is None:
+        _tune_process()
     args = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -37,15 +38,20 @@ class Checker:
     def __init__(self, *, update: bool = False, reproducer: Path | None = None) -> None:
         self._update, self._reproducer = update, reproducer
         self._kept: dict[Hashable, Any] = {}
+        self._started = ExitStack()
 
     def close(self) -> None:
         kept, self._kept = self._kept, {}
         for value in kept.values():
             if isinstance(value, Artifact):
                 value.close()
+        self._started.close()
 
     def prepare(self, entry: Entry) -> None:
         """Raise now for bad input: an unreadable model, or a golden that does not fit."""
+        if not entry.static:
+            settings, *_ = entry.settings_by_precision().values()
+            self._started.enter_context(entry.backend.starting(settings))
         artifact = self._artifact(entry)
         if entry.method is not None and entry.methods is None:
             artifact.graph(entry.method)

@@ -13,6 +13,7 @@ CPU = Backend(
     run_extra="onnxruntime",
     lowerer=f"{__name__}.lowering",
     runner=f"{__name__}.runner:open_cpu",
+    head_start=f"{__name__}.runner:head_start",
     profile="pytest_edgeconform.profiles.onnx.rules:cpu",
     precisions=("fp32", "fp16"),
     lower_settings=(Param("opset", None, "the opset; default: the exporter's own", parse=int),),
@@ -23,6 +24,7 @@ WEBGPU = replace(
     CPU,
     name="onnx-webgpu",
     runner=f"{__name__}.runner:open_webgpu",
+    head_start=None,
     profile="pytest_edgeconform.profiles.onnx.rules:webgpu",
     policy=Policy(cpu_kernels=False),
 )

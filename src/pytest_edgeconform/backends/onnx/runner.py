@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.backends.base import Settings
@@ -24,11 +25,26 @@ _NOISE = re.compile(
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()\n]*::[^()\n]*\((?:[^()\n]|\([^()\n]*\))*\)(?: const)? )?"
 )
 _NODE_NAME = re.compile(r"(?:Name:|node with name |Node \(|node: )'?([^')\s]+)")
+_SESSION = f"{__package__}.session:Session"
+_ENV = {"OPENBLAS_NUM_THREADS": "1"}  # numpy only carries arrays there.
+#: By timeout, a CPU worker that ``head_start`` has started and nobody has taken.
+_spare: dict[float, Worker] = {}
+
+
+@contextmanager
+def head_start(settings: Settings) -> Iterator[None]:
+    """Have a worker import the runtime while the caller still reads the file and its goldens."""
+    timeout = settings["timeout"]
+    with Worker(_SESSION, False, env=_ENV, timeout=timeout) as _spare[timeout]:
+        try:
+            yield
+        finally:
+            _spare.pop(timeout, None)
 
 
 def start(webgpu: bool, timeout: float) -> Worker:
     """A worker that holds a ``session.Session``, with its provider ready and proven."""
-    env = {"OPENBLAS_NUM_THREADS": "1"}  # numpy only carries arrays there.
+    env = dict(_ENV)
     trouble = "ONNX Runtime does not work here"
     advice = f"reinstall it with: {install_hint('onnxruntime')}"
     if webgpu:
@@ -37,7 +53,8 @@ def start(webgpu: bool, timeout: float) -> Worker:
         env |= vulkan_env()
         trouble, advice = "ONNX Runtime's WebGPU provider does not work here", DRIVER_ADVICE
     try:
-        return Worker(f"{__package__}.session:Session", webgpu, env=env, timeout=timeout).wait()
+        spare = None if webgpu else _spare.pop(timeout, None)
+        return (spare or Worker(_SESSION, webgpu, env=env, timeout=timeout)).wait()
     except (WorkerError, WorkerDied) as error:
         if isinstance(error, WorkerError) and error.type_name == "ModuleNotFoundError":
             advice = f"install it with: {install_hint('onnxruntime')}"
