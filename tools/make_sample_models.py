@@ -5,7 +5,6 @@ Run it from the repository's root, with the executorch, litert and onnx extras i
 
 from pathlib import Path
 
-import litert_torch
 import onnx
 import torch
 from executorch.backends.webgpu.partitioner import WebGPUPartitioner
@@ -30,6 +29,8 @@ def write_pte(module, x, path, *partitioners):
 
 
 def write_tflite(module, x, path):
+    import litert_torch
+
     litert_torch.convert(module, (x,)).export(str(path))
 
 
