@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import torch
+from torch.fx.experimental.proxy_tensor import _ModuleStackTracer
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.backends.base import Backend, Job
@@ -47,7 +50,7 @@ def export(
         {axis: dims[dim] for axis, dim in axes.items()} for axes in dynamic_axes(program)
     )
     try:
-        with progress.step(f"exporting {program.name}"), torch.no_grad():
+        with progress.step(f"exporting {program.name}"), torch.no_grad(), _whole_paths():
             exported = torch.export.export(
                 module, args, dynamic_shapes=(shapes,) if dims else None, strict=False
             )
@@ -61,6 +64,20 @@ def export(
     exported.graph.eliminate_dead_code()
     exported.graph_module.recompile()
     return exported
+
+
+def _whole_paths() -> AbstractContextManager[object]:
+    """Name modules by identity while exporting.
+
+    In a model with a shared module, torch follows attribute access instead, and loses the start of
+    the path at each method that a rewrite has wrapped: ``blocks.3.norm`` would be ``norm``.
+    """
+    by_access = _ModuleStackTracer.path_of_module
+
+    def by_identity(tracer: Any, module: torch.nn.Module) -> str:
+        return by_access(tracer, tracer.proxy_modules.get(module, module))
+
+    return patch.object(_ModuleStackTracer, "path_of_module", by_identity)
 
 
 class Lowering:
