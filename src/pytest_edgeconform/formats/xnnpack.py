@@ -10,6 +10,8 @@ from pytest_edgeconform.formats.pte_data import NamedData, checked_shape
 from pytest_edgeconform.formats.vulkan import sections
 
 DELEGATE = "XnnpackBackend"
+#: Starts the op name of a node whose kind is not in the table.
+UNKNOWN = "xnnpack.node_"
 
 _DTYPES = {1: "float32", 2: "float16", 4: "uint8", 8: "int4", 10: "int4", 13: "float32"}
 _DTYPES |= {14: "bfloat16"} | dict.fromkeys((3, 6, 9, 11), "int8")
@@ -95,7 +97,7 @@ def read(file: File, span: Span, name: str, data: NamedData) -> Graph:
         kind, table = entry.union(0)
         inputs: tuple[Tensor | None, ...] = ()
         outputs: tuple[Tensor, ...] = ()
-        op = f"xnnpack.node_{kind}.default"
+        op = f"{UNKNOWN}{kind}.default"
         if kind in _NODES:
             op, (sources, target) = _NODES[kind]
             inputs = tuple(tensors.get(table.scalar(field, "I")) for field in sources)

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats import pte_ops
+from pytest_edgeconform.formats import xnnpack as xnnpack_format
 from pytest_edgeconform.formats.graph import Model, Node
+
+_UNKNOWN_NODE = Finding(
+    Kind.UNVERIFIED,
+    "executorch.xnnpack-node",
+    "an XNNPACK payload has a kind of node that is newer than this profile",
+    "load it on the runtime that you ship",
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ def portable(settings: Mapping[str, object]) -> Runtime:
 
 
 def xnnpack(settings: Mapping[str, object]) -> Runtime:
-    return Runtime(("XnnpackBackend",))
+    return Runtime((xnnpack_format.DELEGATE,))
 
 
 def program_findings(model: Model, delegates: Collection[str]) -> list[Finding]:
@@ -37,6 +45,8 @@ def program_findings(model: Model, delegates: Collection[str]) -> list[Finding]:
             findings.append(foreign_delegate(node))
         elif not node.delegate and node.attributes["kernel"] not in pte_ops.stock_kernels():
             findings.append(missing_kernel(node))
+    unknown = (node for node in model.nodes() if node.op.startswith(xnnpack_format.UNKNOWN))
+    findings += (_UNKNOWN_NODE.at(node) for node in unknown)
     return findings
 
 

@@ -4,6 +4,9 @@ from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
 
+#: The distributions whose versions decide the bytes of a lowered file.
+TOOLCHAIN = ("torch", "executorch", "torchao")
+
 WEBGPU = Backend(
     name="webgpu",
     format="pte",

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from pytest_edgeconform.backends.base import Job, Settings
-from pytest_edgeconform.backends.executorch import lowering
-from pytest_edgeconform.formats.graph import Origin
+import importlib
 
-TOOLCHAIN = lowering.TOOLCHAIN
+import executorch  # noqa: F401 - fails if it is missing; its compiler loads on a cache miss only
+
+from pytest_edgeconform.backends.base import Job, Settings
+from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
+from pytest_edgeconform.formats.graph import Origin
 
 
 def preload(settings: Settings) -> None:
-    """Importing this module is all the work that lowerings share."""
+    importlib.import_module(f"{__package__}.lowering")
 
 
 def lower(job: Job) -> dict[str, Origin]:
+    from pytest_edgeconform.backends.executorch import lowering
+
     return lowering.lower(job, [])

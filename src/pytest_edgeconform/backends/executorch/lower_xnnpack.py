@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+import executorch  # noqa: F401 - fails if it is missing; its compiler loads on a cache miss only
 
 from pytest_edgeconform.backends.base import Job, Settings
-from pytest_edgeconform.backends.executorch import lowering
+from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
 from pytest_edgeconform.formats.graph import Origin
-
-TOOLCHAIN = lowering.TOOLCHAIN
 
 
 def quantizer(settings: Settings) -> Any:
@@ -22,14 +21,19 @@ def quantizer(settings: Settings) -> Any:
 
 
 def preload(settings: Settings) -> None:
-    """Importing this module is all the work that lowerings share."""
+    importlib.import_module("executorch.backends.xnnpack.partition.xnnpack_partitioner")
+    importlib.import_module(f"{__package__}.lowering")
 
 
 def lower(job: Job) -> dict[str, Origin]:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+    from pytest_edgeconform.backends.executorch import lowering
+
     program = job.program
     if job.settings["quantize"] != "none":
         # Registers the kernels of the quantize and dequantize ops that stay on the CPU.
-        import executorch.kernels.quantized  # noqa: F401
+        importlib.import_module("executorch.kernels.quantized")
 
         from pytest_edgeconform.backends.executorch.quantize import quantize
 

@@ -1,4 +1,4 @@
-"""The lowering that every ExecuTorch backend shares. It writes the bytes that stock lowering does."""
+"""The lowering that all ExecuTorch backends share. It writes the bytes of stock lowering."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from executorch.exir import to_edge_transform_and_lower
 from torch.export import ExportedProgram
 
 from pytest_edgeconform.backends.base import Job
+from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
 from pytest_edgeconform.backends.executorch.origins import origins, tracking
 from pytest_edgeconform.backends.executorch.shortcuts import shortcuts
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats import pte
 from pytest_edgeconform.formats.graph import Origin
-
-TOOLCHAIN = ("torch", "executorch", "torchao")
 
 
 def lower(

@@ -25,6 +25,12 @@ def origin_of(node: fx.Node) -> Origin:
     return replace(place_of(node), reason=str(node.meta.get(_REASON, "")))
 
 
+def _nearest_place(node: fx.Node) -> Origin:
+    """What a pass inserts, such as a prepack or a cast, has no place but that of a neighbour."""
+    near = map(place_of, (node, *node.users, *node.all_input_nodes))
+    return next(filter(str, near), Origin())
+
+
 def note_reason(reporter: object, node: fx.Node, reason: str) -> None:
     """Stands in for the method with which a partitioner logs why it leaves a node."""
     node.meta[_REASON] = reason
@@ -53,7 +59,7 @@ def tracking() -> Iterator[None]:
 def origins(
     method: Graph, emitted: fx.GraphModule, reasons: Mapping[str, str]
 ) -> dict[str, Origin]:
-    """Pair the nth call of each kernel in the file with the nth in the graph it was emitted from."""
+    """Pair the nth call of each kernel in the file with its nth in the emitted graph."""
     calls: dict[str, deque[tuple[fx.GraphModule, fx.Node]]] = defaultdict(deque)
     for kernel, module, call in _calls(emitted):
         calls[kernel].append((module, call))
@@ -65,8 +71,8 @@ def origins(
         if node.delegate:
             found |= _delegated(node, getattr(module, str(call.all_input_nodes[0].target)))
         else:
-            origin = origin_of(call)
-            found[node.id] = replace(origin, reason=origin.reason or reasons.get(node.op, ""))
+            reason = origin_of(call).reason or reasons.get(node.op, "")
+            found[node.id] = replace(_nearest_place(call), reason=reason)
     return found
 
 
@@ -108,9 +114,7 @@ class OriginMap:
         self._origins: dict[int, Origin] = {}
 
     def insert_delegate_mapping_entry(self, node: fx.Node) -> int:
-        # Prepacks and layout changes have no place of their own, so they take their user's.
-        near = (place_of(candidate) for candidate in (node, *node.users, *node.all_input_nodes))
-        self._origins[len(self._origins)] = next(filter(str, near), Origin())
+        self._origins[len(self._origins)] = _nearest_place(node)
         return len(self._origins) - 1
 
     def get_delegate_mapping(self) -> dict[int, Origin]:

@@ -11,11 +11,13 @@ import logging
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import fx
+from torch._export import utils as export_utils
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
@@ -36,6 +38,7 @@ def shortcuts() -> Iterator[None]:
         _shared_history(),
         _code_on_demand(),
         _direct_tree_maps(),
+        _one_census_of_ops(),
         _no_idle_decomposition(),
         fake_results.remembered(),
     ):
@@ -112,6 +115,12 @@ def _direct_tree_maps() -> Any:
         return direct(function, tree)
 
     return patch.object(pytree, "tree_map", tree_map)
+
+
+def _one_census_of_ops() -> Any:
+    """Each decomposition table has the dispatcher list its C++ ops again for every namespace."""
+    once = cache(export_utils._materialize_cpp_cia_ops)
+    return patch.object(export_utils, "_materialize_cpp_cia_ops", once)
 
 
 def _no_idle_decomposition() -> Any:

@@ -20,8 +20,7 @@ Function = Callable[..., Any]
 
 _ARITHMETIC: dict[str, Function] = {
     name: getattr(operator, name)
-    for name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg")
-    + ("eq", "ge", "gt", "le", "lt")
+    for name in "add sub mul floordiv truediv mod neg eq ge gt le lt".split()  # noqa: SIM905
 }
 _PRIMITIVES: dict[str, Function] = _ARITHMETIC | {
     "ceil": math.ceil,

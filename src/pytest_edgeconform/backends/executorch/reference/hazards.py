@@ -3,34 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
 
 #: What the shaders start a running maximum from, in attention and elsewhere.
 _ATTENTION_FLOOR, _FLOOR = -1e30, -3.4e38
+#: How many partial sums the group norm's shader keeps.
+_LANES = 64
+_ALLOWED = DEFAULT_ERROR["fp32"] or 0.0
+
+#: From an op's arguments and its first result to the runtime's result. ``None`` is the same.
+Shader: TypeAlias = Callable[[Sequence[Any], Tensor], Tensor | None]
 
 
-@dataclass(frozen=True)
-class Hazard:
+class Hazard(NamedTuple):
     finding: Finding
-    #: From an op's arguments and its first result to a mask of the entries that go wrong.
-    entries: Callable[[Sequence[Any], Tensor], Tensor]
-    #: What the runtime puts there.
-    value: float = torch.nan
+    shader: Shader
 
     def apply(self, args: Sequence[Any], result: Tensor) -> Tensor | None:
         """The runtime's result, or ``None`` where it is the right one."""
-        wrong = self.entries(args, result)
-        return torch.where(wrong, self.value, result) if wrong.any() else None
+        found = self.shader(args, result)
+        return found if found is not None and differs(found, result) else None
 
 
-def _wrong(rule: str, message: str, remedy: str) -> Finding:
-    return Finding(Kind.WRONG, f"webgpu.{rule}", message, remedy)
+def differs(found: Any, meant: Any) -> bool:
+    """Whether the difference is more than float32 arithmetic is allowed by default."""
+    found, meant = torch.as_tensor(found), torch.as_tensor(meant)
+    if not meant.is_floating_point() or not meant.numel():
+        return not torch.equal(found, meant)
+    peak = float(meant.nan_to_num(0, 0, 0).abs().max())
+    return not torch.allclose(found, meant, 0, _ALLOWED * peak, equal_nan=True)
+
+
+def _wrong(rule: str, message: str, remedy: str, rewrite: str = "") -> Finding:
+    return Finding(Kind.WRONG, f"webgpu.{rule}", message, remedy, rewrite)
+
+
+def _hazard(rule: str, message: str, remedy: str, rewrite: str = "") -> Callable[[Shader], Hazard]:
+    return lambda shader: Hazard(_wrong(rule, message, remedy, rewrite), shader)
+
+
+def _spoiled(result: Tensor, entries: Tensor, value: float = torch.nan) -> Tensor | None:
+    return torch.where(entries, value, result) if entries.any() else None
 
 
 def _sunk(values: Tensor, dim: int, floor: float) -> Tensor:
@@ -39,58 +59,107 @@ def _sunk(values: Tensor, dim: int, floor: float) -> Tensor:
     return (top < floor) & top.isfinite()
 
 
-def _masked_rows(args: Sequence[Any], result: Tensor) -> Tensor:
-    return torch.tensor(False) if args[3] is None else _sunk(args[3], -1, _ATTENTION_FLOOR)
-
-
-_SOFTMAX = Hazard(
-    _wrong(
-        "softmax-masked-line",
-        "a softmax gets a line that is all below -3.4e38; this runtime then gives NaN",
-        "mask with a moderate value such as -1e4, not with finfo.min",
-    ),
-    lambda args, result: _sunk(args[0], args[1], _FLOOR),
+@_hazard(
+    "softmax-masked-line",
+    "a softmax gets a line that is all below -3.4e38; this runtime then gives NaN",
+    "mask with a moderate value such as -1e4, not with finfo.min",
+    "shift_softmax",
 )
+def _softmax(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return _spoiled(result, _sunk(args[0], args[1], _FLOOR))
+
+
+@_hazard(
+    "sdpa-masked-row",
+    "attention gets a row that is all masked below -1e30; this runtime then gives zeros",
+    "mask with a moderate value such as -1e4",
+)
+def _attention(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return None if args[3] is None else _spoiled(result, _sunk(args[3], -1, _ATTENTION_FLOOR), 0)
+
+
+@_hazard(
+    "negative-index",
+    "aten.index gets a negative index; this runtime does not count it from the end",
+    "add the length to negative indices first",
+    "wrap_negative_indices",
+)
+def _index(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return _spoiled(result, args[1][0] < 0) if args[0].ndim == 1 else None
+
+
+@_hazard(
+    "max-pool-infinity",
+    "a max pool gets a window that is all -inf; this runtime then gives -3.4e38",
+    "mask with a finite value",
+)
+def _max_pool(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return _spoiled(result, result.isneginf(), _FLOOR)
+
+
+@_hazard(
+    "pow-negative-base",
+    "aten.pow raises a negative base to a tensor's power; this runtime then gives NaN",
+    "use a Python number as the exponent, or take abs() and restore the sign",
+    "signed_pow",
+)
+def _negative_base(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return _spoiled(result, args[0] < 0)
+
+
+@_hazard(
+    "pow-zero-base",
+    "aten.pow raises 0 to the power 0; on this runtime that is not defined, and is not 1",
+    "clamp the base away from zero",
+    "signed_pow",
+)
+def _zero_base(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return _spoiled(result, (args[0] == 0) & (args[1] == 0))
+
+
+@_hazard(
+    "floor-divide-rounding",
+    "a floor division has a quotient just below a whole number; this runtime rounds it up first",
+    "write torch.floor(a / b), which is what this runtime computes",
+)
+def _floor_divide(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    return torch.floor(args[0] / args[1]).to(result.dtype) if args[2] == "floor" else None
+
+
+@_hazard(
+    "group-norm-cancellation",
+    "a group norm gets a mean that is far larger than its spread; this runtime takes the variance "
+    "as the mean square less the squared mean, and loses it to rounding",
+    "subtract each group's mean before the norm",
+    "centre_group_norm",
+)
+def _group_norm(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    x, weight, bias, *_, groups, epsilon = args
+    rows = x.reshape(len(x) * groups, -1)
+    mean = _mean_in_lanes(rows)
+    normal = (rows - mean) * torch.rsqrt(_mean_in_lanes(rows * rows) - mean * mean + epsilon)
+    found: Tensor = normal.reshape(x.shape).movedim(1, -1)
+    found = found * (1 if weight is None else weight) + (0 if bias is None else bias)
+    return found.movedim(-1, 1)
+
+
+def _mean_in_lanes(rows: Tensor) -> Tensor:
+    """Adds in the shader's order. Unlike torch's, numpy's running sum stays in float32."""
+    padded = torch.nn.functional.pad(rows, (0, -rows.shape[1] % _LANES)).numpy()
+    lanes = np.add.reduce(padded.reshape(len(rows), -1, _LANES), axis=1)
+    return torch.from_numpy(lanes.cumsum(1)[:, -1:] / rows.shape[1])
+
 
 HAZARDS = {
-    "aten._log_softmax.default": _SOFTMAX,
-    "aten._softmax.default": _SOFTMAX,
-    "aten.index.Tensor": Hazard(
-        _wrong(
-            "negative-index",
-            "aten.index gets a negative index; this runtime does not count it from the end",
-            "add the length to negative indices first",
-        ),
-        lambda args, result: (
-            (args[1][0] < 0).expand_as(result) if args[0].ndim == 1 else torch.tensor(False)
-        ),
-    ),
-    "aten.max_pool2d_with_indices.default": Hazard(
-        _wrong(
-            "max-pool-infinity",
-            "a max pool gets a window that is all -inf; this runtime then gives -3.4e38",
-            "mask with a finite value",
-        ),
-        lambda args, result: result.isneginf(),
-        _FLOOR,
-    ),
-    "aten.pow.Tensor_Tensor": Hazard(
-        _wrong(
-            "pow-negative-base",
-            "aten.pow raises a negative base to a tensor's power; this runtime then gives NaN",
-            "use a Python number as the exponent, or take abs() and restore the sign",
-        ),
-        lambda args, result: (args[0] < 0) & ~result.isnan(),
-    ),
-    "et_vk.sdpa.default": Hazard(
-        _wrong(
-            "sdpa-masked-row",
-            "attention gets a row that is all masked below -1e30; this runtime then gives zeros",
-            "mask with a moderate value such as -1e4",
-        ),
-        _masked_rows,
-        0.0,
-    ),
+    "aten._log_softmax.default": (_softmax,),
+    "aten._softmax.default": (_softmax,),
+    "aten.div.Tensor_mode": (_floor_divide,),
+    "aten.index.Tensor": (_index,),
+    "aten.max_pool2d_with_indices.default": (_max_pool,),
+    "aten.native_group_norm.default": (_group_norm,),
+    "aten.pow.Tensor_Scalar": (_zero_base,),
+    "aten.pow.Tensor_Tensor": (_negative_base, _zero_base),
+    "et_vk.sdpa.default": (_attention,),
 }
 
 NARROWED = _wrong(

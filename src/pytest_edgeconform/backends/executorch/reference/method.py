@@ -20,7 +20,7 @@ MAX_LOOPS = 100_000
 
 
 class Method:
-    """Values are kept by their place in memory, so views and mutable buffers work as they should."""
+    """Values are kept by their place in memory, which is how views and mutable buffers work."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -9,7 +9,7 @@ import torch
 
 from pytest_edgeconform.backends.executorch.arrays import unpermuted
 from pytest_edgeconform.backends.executorch.reference import calls, fused
-from pytest_edgeconform.backends.executorch.reference.hazards import HAZARDS, NARROWED
+from pytest_edgeconform.backends.executorch.reference.hazards import HAZARDS, NARROWED, differs
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.profiles.webgpu.resize import live_findings
@@ -51,7 +51,7 @@ class Payload:
             self._compile()
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """Raises ``Refused`` if the inputs lead to a fault of the runtime that shows in an output."""
+        """Raises ``Refused`` if the inputs meet a fault of the runtime that shows in an output."""
         met: list[Finding] = []
         values = self._enter(inputs)
         for _ in self._evaluate(values, met):
@@ -61,7 +61,8 @@ class Payload:
             faulty = self._enter(inputs)
             for _ in self._evaluate(faulty, [], with_faults=True):
                 pass
-            if not all(map(_equal, outputs, self._leave(faulty))):
+            meant, outputs = outputs, self._leave(faulty)
+            if any(map(differs, outputs, meant)):
                 raise Refused(met)
         self._keep_state(values)
         return outputs
@@ -141,9 +142,9 @@ class Payload:
                     if not self._dynamic and _shape(value) != tensor.shape:
                         value = value.reshape(tensor.shape)
                     values[tensor] = value
-                if met is not None and (hazard := HAZARDS.get(node.op)):
+                for hazard in HAZARDS.get(node.op, ()):
                     first = node.outputs[0]
-                    if (faulty := hazard.apply(args, values[first])) is not None:
+                    if met is not None and (faulty := hazard.apply(args, read(first))) is not None:
                         met.append(hazard.finding.at(node))
                         values[first] = faulty if with_faults else values[first]
                 live = self._dynamic and met is not None
@@ -156,7 +157,3 @@ class Payload:
 
 def _shape(value: Any) -> tuple[int, ...]:
     return tuple(value.shape) if isinstance(value, torch.Tensor) else ()
-
-
-def _equal(one: Any, other: Any) -> bool:
-    return bool(torch.allclose(torch.as_tensor(one), torch.as_tensor(other), 0, 0, equal_nan=True))
