@@ -19,7 +19,7 @@ def main() -> int:
     add("rows", nargs="*", metavar="ROW", help=f"default: all that can run, of {', '.join(ROWS)}")
     add("--baseline", type=absolute, metavar="SCRIPT", help="the SAM 2 script; it is given --out")
     add("--encoder", type=absolute, metavar="FILE.pte", help="default: export the SAM 2 suite's")
-    add("--work", type=absolute, default=ROOT / "build/benchmarks", help="keeps 4 GB of inputs")
+    add("--work", type=absolute, default=ROOT / "build/benchmarks", help="keeps 3 GB of inputs")
     add("--runs", type=int, metavar="N", help="default: each row's own")
     args = parser.parse_args()
     if stray := set(args.rows) - set(ROWS):
