@@ -70,6 +70,13 @@ def test_only_what_the_input_decides_stays_in_the_graph():
     assert op_names(exported_calls(ours, x)) == ["mul", "add"]
 
 
+def test_a_constant_goes_to_the_right_of_a_product():
+    x = noise(2, 4, 3)
+    ours = assert_exact(weighted(lambda net, x: net.weight[:2] @ x), x, fold_constants)
+    (product,) = (call for call in exported_calls(ours, x) if "matmul" in call.name)
+    assert [arg.meta["val"].shape for arg in product.args] == [(2, 3, 4), (4, 2)]
+
+
 def test_a_branch_that_only_the_exporter_takes_is_folded():
     def forward(net, x):
         x = x + net.weight.exp()

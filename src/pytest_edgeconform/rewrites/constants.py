@@ -16,13 +16,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.base import rewrite
 from pytest_edgeconform.rewrites.calls import Scope
-from pytest_edgeconform.rewrites.record import label, tensors_in, tracing
+from pytest_edgeconform.rewrites.record import label, script_tracing, tensors_in, tracing
 
 _WRITES = re.compile(r".*[^_]_|__set(item)?__|__i(?!n(vert|t|dex)__|ter__)\w+__")
 _UNDETERMINED = re.compile(r"rand|empty|bernoulli|multinomial|poisson|gumbel|^normal$")
 #: Calls that read only the shape and dtype of their first argument, and of their second.
 _FORM_OF_FIRST = re.compile(r"(zeros|ones|full)_like|new_(zeros|ones|full|tensor)")
 _FORM_OF_SECOND = re.compile(r"to|(type|expand|view|reshape)_as")
+_PRODUCTS = ("matmul", "__matmul__", "mm", "bmm")
 _DATA = object()
 
 
@@ -34,6 +35,11 @@ def _varies(argument: object) -> bool:
     if isinstance(argument, tuple):
         return any(map(_varies, argument))
     return argument is _DATA or isinstance(argument, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _left_only(operands: Sequence[Tensor], known: Sequence[object]) -> bool:
+    """Whether both are matrices, and the first alone is a constant."""
+    return min(each.dim() for each in operands) > 1 and known[1] is _DATA is not known[0]
 
 
 @dataclass(eq=False)
@@ -71,20 +77,27 @@ class _Folding(Scope):
 
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
-        if torch.jit.is_tracing() or "out" in kwargs or kwargs.get("inplace"):
+        if script_tracing() or "out" in kwargs or kwargs.get("inplace"):
             return func(*args, **kwargs)
         if _WRITES.fullmatch(name):
             return func(*args[:1], *self._stored(args[1:]), **kwargs)
         known = tree_map_only(Tensor, self._known, (self._forms(name, args), kwargs))
         random = _UNDETERMINED.search(name) or kwargs.get("training")
         if random or any(map(_varies, tree_leaves(known))):
+            if name in _PRODUCTS and len(args) == 2 and _left_only(args, known[0]):
+                return self._transposed_product(*args)
             return func(*self._stored(args), **self._stored(kwargs))
         result = func(*args, **kwargs)
         for index, tensor in enumerate(tensors_in(result)):
             # ``x.to(x.dtype)`` is ``x`` itself, which may be data.
             if not (self.fact(tensor, _Made) or any(tensor is given for given in args)):
-                self.note(tensor, _Made(func, *known, index))
+                self.note(tensor, _Made(func, known[0], known[1], index))
         return result
+
+    def _transposed_product(self, constant: Tensor, data: Tensor) -> Tensor:
+        """LiteRT's GPU accelerator refuses a constant on the left of a matrix product."""
+        right: Tensor = self._stored(self.call(torch.transpose, (constant, -2, -1), {}))
+        return (data.transpose(-2, -1) @ right).transpose(-2, -1).contiguous()
 
     def _forms(self, name: str, args: Sequence[Any]) -> list[Any]:
         """The arguments, with zeros in place of a tensor whose values the call does not read."""

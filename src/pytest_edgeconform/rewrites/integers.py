@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
-from pytest_edgeconform.rewrites.record import tensors_in, tracing
+from pytest_edgeconform.rewrites.record import script_tracing, tensors_in, tracing
 
 #: float32 holds every integer below this.
 _LIMIT = 2**24
@@ -21,7 +21,7 @@ _LIMIT = 2**24
 
 def _is_integer(value: object) -> bool:
     """A tensor of integers. The TorchScript tracer's sizes are such, and stay as they are."""
-    if not isinstance(value, Tensor) or (torch.jit.is_tracing() and not value.dim()):
+    if not isinstance(value, Tensor) or (script_tracing() and not value.dim()):
         return False
     return value.dtype in (torch.int32, torch.int64)
 

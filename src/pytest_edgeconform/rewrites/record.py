@@ -18,9 +18,14 @@ T = TypeVar("T")
 _RECORDS, _LABEL = "_edgeconform_records", "_edgeconform_label"
 
 
+def script_tracing() -> bool:
+    """Whether the TorchScript tracer is running the model."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 def tracing() -> bool:
     """Whether ``torch.export`` or the TorchScript tracer is running the model."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return torch.compiler.is_compiling() or script_tracing()
 
 
 def tensors_in(value: Any) -> list[Tensor]:
