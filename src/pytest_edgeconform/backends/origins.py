@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -11,9 +12,8 @@ from pytest_edgeconform.formats.graph import Origin
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _PACKAGE = Path(__file__).parents[1]
-_NOT_THE_MODEL = tuple(
-    map(str, (Path(torch.__file__).parent, _PACKAGE / "recipes", _PACKAGE / "rewrites", "<"))
-)
+_PLUMBING = (Path(torch.__file__).parent, _PACKAGE / "recipes", _PACKAGE / "rewrites")
+_NOT_THE_MODEL = ("<", *(f"{folder}{os.sep}" for folder in _PLUMBING))
 
 
 def origin_of(node: torch.fx.Node) -> Origin:

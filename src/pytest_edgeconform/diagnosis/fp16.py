@@ -78,7 +78,8 @@ def audit(model: Model, inputs: Sequence[Array], method: str) -> Audit:
         result.notes.append(f"{more} later nodes leave fp16's range too")
     for reach in sorted(watch.within, key=lambda reach: -reach.value)[:_SHOWN]:
         place = f" at {reach.node.origin}" if str(reach.node.origin) else ""
-        result.notes.append(f"fp16 headroom is {LIMIT / reach.value:.3g}x{place}: {reach}")
+        headroom = float(f"{LIMIT / reach.value:.3g}")
+        result.notes.append(f"fp16 headroom is {headroom:,g}x{place}: {reach}")
     return result
 
 
