@@ -9,6 +9,7 @@ import executorch  # noqa: F401 - fails if it is missing; its compiler loads on 
 
 from pytest_edgeconform.backends.base import Job, Settings
 from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
+from pytest_edgeconform.formats import pte_ops
 from pytest_edgeconform.formats.graph import Origin
 
 
@@ -38,4 +39,9 @@ def lower(job: Job) -> dict[str, Origin]:
         from pytest_edgeconform.backends.executorch.quantize import quantize
 
         program = quantize(job, quantizer(job.settings))
-    return lowering.lower(job, [XnnpackPartitioner()], program=program)
+    partitioner = XnnpackPartitioner()
+    # It gives reasons only for the ops that it has a configuration for.
+    configured = partitioner.target_partitioner_configs
+    others = (op for op in pte_ops.names() if op.partition(".")[2] not in configured)
+    reasons = dict.fromkeys(others, "the partitioner has no configuration for this op")
+    return lowering.lower(job, [partitioner], program=program, reasons=reasons)

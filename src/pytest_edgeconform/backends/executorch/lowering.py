@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from executorch.exir import to_edge_transform_and_lower
@@ -13,19 +15,27 @@ from pytest_edgeconform.backends.base import Job
 from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
 from pytest_edgeconform.backends.executorch.origins import origins, tracking
 from pytest_edgeconform.backends.executorch.shortcuts import shortcuts
+from pytest_edgeconform.backends.origins import origin_of as place_of
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats import pte
 from pytest_edgeconform.formats.graph import Origin
 
+#: Starts advice about options of the converter that a recipe does not have.
+_ADVICE = "There are a few things to try"
+
 
 def lower(
-    job: Job, partitioners: Sequence[Any], *, program: ExportedProgram | None = None
+    job: Job,
+    partitioners: Sequence[Any],
+    *,
+    program: ExportedProgram | None = None,
+    reasons: Mapping[str, str] | None = None,
 ) -> dict[str, Origin]:
     """Lower ``program``, by default the job's, to the job's file."""
-    with converting():
+    with converting(job.program):
         edge = to_edge_transform_and_lower(program or job.program, partitioner=list(partitioners))
-        return write(job, edge)
+        return write(job, edge, reasons=reasons)
 
 
 def write(
@@ -41,7 +51,7 @@ def write(
 
 
 @contextmanager
-def converting() -> Iterator[None]:
+def converting(program: ExportedProgram | None = None) -> Iterator[None]:
     """Surrounds a lowering: keeps origins, saves time, and turns its errors into a refusal."""
     try:
         with tracking(), shortcuts():
@@ -49,9 +59,20 @@ def converting() -> Iterator[None]:
     except (EdgeError, OSError, MemoryError):
         raise
     except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        reason = "\n".join(str(cause).strip().splitlines()[:12])
-        message = f"ExecuTorch cannot lower it: {type(cause).__name__}: {reason}"
-        raise Refused([Finding(Kind.REFUSED, "executorch.lowering", message)]) from error
+        raise Refused([_refusal(error, program)]) from error
+
+
+def _refusal(error: BaseException, program: ExportedProgram | None) -> Finding:
+    """The converter's own words, at the calls of the first op that they name."""
+    while error.__cause__:
+        error = error.__cause__
+    reason = "\n".join(str(error).partition(_ADVICE)[0].strip().splitlines()[:12])
+    message = f"ExecuTorch cannot lower it: {type(error).__name__}: {reason}"
+    finding = Finding(Kind.REFUSED, "executorch.lowering", message)
+    for name in re.findall(r"(?=\b(\w+\.\w+))", reason.replace("::", ".")):
+        nodes = program.graph.nodes if program else ()
+        if calls := [node for node in nodes if str(node.target).startswith(f"{name}.")]:
+            where = tuple(filter(None, (str(place_of(call)) for call in calls)))
+            remedy = "write it with other ops, or make it a constant if no input decides it"
+            return replace(finding, op=str(calls[0].target), where=where, remedy=remedy)
+    return finding

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from pytest_edgeconform.backends.executorch.arrays import to_array, to_values
+from pytest_edgeconform.backends.executorch.reference.calls import evaluating
 from pytest_edgeconform.backends.executorch.reference.method import Method
 from pytest_edgeconform.checks.findings import Finding, Level, Refused
 from pytest_edgeconform.profiles.executorch import data_findings
@@ -32,9 +33,10 @@ class ReferenceRunner:
 
     def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
         loaded = self._methods[method]
-        outputs = loaded.run(to_values(loaded.graph.inputs, inputs))
-        # An output may be a view of an input or of a weight.
-        return [to_array(output).copy() for output in outputs]
+        with evaluating(lambda: loaded.current):
+            outputs = loaded.run(to_values(loaded.graph.inputs, inputs))
+            # An output may be a view of an input or of a weight.
+            return [to_array(output).copy() for output in outputs]
 
     def trace(
         self, inputs: Sequence[Array], method: str
@@ -44,9 +46,10 @@ class ReferenceRunner:
         The values are what the graph means, with none of the runtime's faults.
         """
         loaded = self._methods[method]
-        for node, read in loaded.trace(to_values(loaded.graph.inputs, inputs)):
-            sources = [tensor and to_array(read(tensor)) for tensor in node.inputs]
-            yield node, sources, [to_array(read(tensor)) for tensor in node.outputs]
+        with evaluating(lambda: loaded.current):
+            for node, read in loaded.trace(to_values(loaded.graph.inputs, inputs)):
+                sources = [tensor and to_array(read(tensor)) for tensor in node.inputs]
+                yield node, sources, [to_array(read(tensor)) for tensor in node.outputs]
 
     def close(self) -> None:
         self._methods = {}

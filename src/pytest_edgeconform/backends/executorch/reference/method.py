@@ -24,6 +24,8 @@ class Method:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        #: The call that is being evaluated, or was last.
+        self.current = Node(graph.name, "the method", (), ())
         self._memory: dict[Hashable, Any] = {}
         kernels = [node for node in graph.nodes if not node.delegate]
         calls.require_known(kernels)
@@ -56,6 +58,7 @@ class Method:
         while position < len(steps):
             step, position = steps[position], position + 1
             if isinstance(step, Node):
+                self.current = step
                 yield step
             elif isinstance(step, Move):
                 self._memory[_place(step.target)] = self._read(step.source)
@@ -70,17 +73,15 @@ class Method:
 
     def _call(self, node: Node) -> Any:
         function, args = self._kernels[node]
-        with calls.evaluating(lambda: node):
-            result = function(*calls.resolved(args, self._read))
+        result = function(*calls.resolved(args, self._read))
         if node.op.endswith("_.default"):
             self._memory[_place(args[0])] = result
         return result
 
     def _store(self, node: Node, result: Any) -> None:
-        with calls.evaluating(lambda: node):
-            for tensor, value in calls.results_of(node, result):
-                is_tensor = isinstance(value, torch.Tensor)
-                self._memory[_place(tensor)] = value.contiguous() if is_tensor else value
+        for tensor, value in calls.results_of(node, result):
+            is_tensor = isinstance(value, torch.Tensor)
+            self._memory[_place(tensor)] = value.contiguous() if is_tensor else value
 
     def _read(self, tensor: Tensor) -> Any:
         place = _place(tensor)
