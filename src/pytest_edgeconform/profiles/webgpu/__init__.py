@@ -32,7 +32,7 @@ _PREPACK = "et_vk.prepack.default"
 _UNREGISTERED = refused(
     "unregistered-op",
     "has no handler for it",
-    "write it with ops that the runtime has, or make it a constant if no input decides it",
+    "write it with ops that the runtime has; if no input decides it, use rewrites.fold_constants",
 )
 _UNJUDGED = unverified(
     "unjudged",

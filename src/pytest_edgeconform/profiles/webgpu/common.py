@@ -28,6 +28,7 @@ _INTEGERS = wrong(
     "integer-arithmetic",
     "reads their bits as floats",
     "cast the operands to float32 first, or do the arithmetic outside the model",
+    "integers_as_floats",
 )
 _RANK = refused(
     "rank", "has no shader for other ranks in this op", "reshape before and after the op"

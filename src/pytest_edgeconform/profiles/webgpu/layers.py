@@ -146,6 +146,7 @@ def _group_affine(call: Call) -> str | bool:
     "rms-norm-weight",
     "reads the weight as one value for each element of a row",
     "multiply by a vector of ones first, which the lowering then fuses in its place",
+    "unit_rms_weight",
 )
 def _rms_weight(call: Call) -> str | bool:
     row = call.shape(0)[-1:]

@@ -28,6 +28,7 @@ _MIXED = wrong(
     "mixed-dtypes",
     "copies the bits without converting them",
     "cast the operands to one type first",
+    "integers_as_floats",
 )
 
 
@@ -76,6 +77,7 @@ def _index_form(call: Call) -> str | bool:
     "negative-index",
     "does not count negative indices from the end",
     "add the length of the vector to them",
+    "wrap_negative_indices",
 )
 def _index_sign(call: Call) -> str | bool:
     indices = call.constant(1)
