@@ -1,5 +1,7 @@
 """The suites as a user runs them, with the options that their default runs leave out."""
 
+import io
+
 import huggingface_hub
 import numpy as np
 import onnx
@@ -15,12 +17,14 @@ from suites.depth_anything_v2 import samples
 from suites.metric3d.recipe import recipe as metric3d
 from tests.depth import small
 
+#: Without --edge-standin it takes the stand-in for real weights, so that it can be released.
 SHORT_V2 = """
+from dataclasses import replace
 from suites.depth_anything_v2 import test_depth_anything_v2 as suite
 from tests.depth import small
 
 class TestShort(suite.TestDepthAnythingV2):
-    recipe = small.V2
+    recipe = replace(small.V2, pin=small.V2.standin.pin, load=small.V2.standin.load)
 """
 
 
@@ -40,24 +44,31 @@ def test_without_weights_a_suite_fails_with_one_message(pytester, monkeypatch, s
     result.stdout.fnmatch_lines(["cannot get *", "*--edge-snapshot *=DIR", "*--edge-standin*"])
 
 
-def test_the_processor_a_golden_pictures_and_a_file_built_earlier(pytester):
+def sizes_of_pictures(folder):
+    names = ("source", "golden_depth", "prediction_depth")
+    return {Image.open(io.BytesIO((folder / f"{name}.png").read_bytes())).size for name in names}
+
+
+def test_a_release_has_pictures_and_can_be_checked_again_with_other_options(pytester):
     pytester.makepyfile(SHORT_V2)
+    released = pytester.path / "out/depth_anything_v2/webgpu"
+    release = pytester.runpytest(
+        "--edge-backend=webgpu", "--edge-param=size=28x42", "--edge-out=out"
+    )
+    assert release.ret == 0
+    assert sizes_of_pictures(released / "pictures/coffee") == {(42, 28)}
+
     chosen = {"size": 28, "preprocess": "processor"}
     with small.build(small.V2, **chosen) as build:
-        earlier = build.model("depth").path
         inputs = build.upstream.inputs("depth", "coffee")
         for sample in ("coffee", "chelsea"):
             expected = build.upstream.expected("depth", sample)
             goldens.write_npz(pytester.path / f"{sample}.npz", inputs, expected)
-    run = ["--edge-backend=webgpu", *options(**chosen, pte=earlier, pictures="maps")]
-    result = pytester.runpytest(*run, "--edge-param=golden=coffee.npz")
-    assert result.parseoutcomes().keys() <= {"passed", "warnings", "warning"}
-    result.stdout.fnmatch_lines(["*passed*golden*"])
-    for name in ("source", "golden_depth", "prediction_depth"):
-        with Image.open(pytester.path / f"maps/webgpu/chelsea/{name}.png") as image:
-            assert image.size == (42, 28)
-    wrong = pytester.runpytest(*run, "--edge-param=golden=chelsea.npz", "-k=test_golden")
-    wrong.assert_outcomes(failed=1)
+    again = options(**chosen, pte=released / "depth_v2s.pte", pictures="maps")
+    again += ["--edge-backend=webgpu", "-k=test_golden or test_pictures or test_contract"]
+    pytester.runpytest(*again, "--edge-param=golden=coffee.npz").assert_outcomes(passed=3)
+    assert sizes_of_pictures(pytester.path / "maps/webgpu/chelsea") == {(42, 28)}
+    pytester.runpytest(*again, "--edge-param=golden=chelsea.npz").assert_outcomes(2, failed=1)
 
 
 def test_a_size_that_is_no_multiple_of_the_patch_shows_in_the_contract():
