@@ -5,13 +5,23 @@ from tools.litert_probes.program import build
 
 
 @pytest.fixture
-def written(tmp_path):
+def read(tmp_path):
+    """Reads the bytes of a model, through a file of their own."""
+
+    def through_file(content):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.tflite"
+        path.write_bytes(content)
+        return tflite.read(path)
+
+    return through_file
+
+
+@pytest.fixture
+def written(read):
     """Writes ops to a file, and returns the model as read, its inputs and the CPU's outputs."""
 
-    def write(*results):
-        program = build(*results)
-        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.tflite"
-        path.write_bytes(program.content)
-        return tflite.read(path), list(program.inputs.values()), list(program.outputs.values())
+    def write(result):
+        program = build(result)
+        return read(program.content), list(program.inputs.values()), list(program.outputs.values())
 
     return write

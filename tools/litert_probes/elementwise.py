@@ -11,12 +11,9 @@ SHAPES = [(), (6,), (3, 6), (1, 5, 6), (2, 5, 6), (1, 3, 5, 6), (2, 3, 5, 6), (1
 DTYPES = ["float16", "int32", "int64", "int16", "int8", "uint8", "bool", "qint8", "quint8"]
 POSITIVE = (0.5, 2)
 
-_UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOGISTIC NEG RELU RELU6
-RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH LOG RSQRT SQRT LOG_SOFTMAX L2_NORMALIZATION
-ZEROS_LIKE""".split()
-_ARITHMETIC = """ADD SUB MUL DIV MAXIMUM MINIMUM POW SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD ATAN2
-ADD_N""".split()
-_COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()
+_UNARY = ["ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "NEG", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "SQUARE", "TANH", "LOG", "RSQRT", "SQRT", "LOG_SOFTMAX", "L2_NORMALIZATION", "ZEROS_LIKE"]
+_ARITHMETIC = ["ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD", "ATAN2", "ADD_N"]
+_COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
 
 
 def unary() -> Iterator[Op]:
@@ -41,6 +38,13 @@ def unary() -> Iterator[Op]:
     for shape, alpha in product(SHAPES[2:7], [(1,), (6,), (1, 1, 6), (5, 6), (3, 5, 6), (3, 1, 1)]):
         yield Op("PRELU", X(*shape), C(*alpha))
     yield Op("PRELU", X(1, 3, 5, 6), X(6))
+    yield Op("PRELU", X(6), C(6))
+    yield Op("PRELU", X(1, 5, 6), C(1, 5, 6))
+    yield Op("PRELU", X(1, 3, 5, 6), C(1, 3, 5, 6))
+    yield Op("PRELU", X(1, 3, 5, 1), C(1))
+    yield Op("ROUND", Op("MUL", Op("FLOOR", X(4, 8, span=(-9, 9))), V(0.5, "float32")))
+    for name in ("SIN", "COS"):
+        yield Op(name, X(4, 8, span=(-300, 300)))
 
 
 def partners(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -77,13 +81,19 @@ def binary() -> Iterator[Op]:
     for name in _ARITHMETIC + _COMPARISONS:
         out = "bool" if name in _COMPARISONS else ""
         span = POSITIVE if name == "POW" else (-2, 2)
+        if name in ("EQUAL", "NOT_EQUAL"):
+            span = (2**23, 2**23 + 2)  # Three values, so that some are equal.
         same = X(2, 5, 6, span=span)
         yield Op(name, same, same, out=out)
         yield Op(name, X(1, 2, 3, 5, 6), X(1, 2, 3, 5, 6), out=out)
         for kind, shape in product((X, C), [(2, 5, 6), (6,), (), (5, 6), (2, 5, 1)]):
+            if name in ("ATAN2", "ADD_N") and shape != same.shape:
+                continue  # Their CPU kernels do not broadcast.
             yield Op(name, same, kind(*shape, span=span), out=out)
             yield Op(name, kind(*shape, span=span), same, out=out)
         for dtype in ("int32", "int64", "float16", "qint8", "bool"):
+            if (name, dtype) == ("FLOOR_DIV", "qint8"):
+                continue  # Its CPU kernel ignores the scale.
             left = X(2, 5, 6, dtype=dtype, span=(-9, 9))
             for kind, shape in [(X, (2, 5, 6)), (C, (6,)), (C, ())]:
                 yield Op(name, left, kind(*shape, dtype=dtype, span=(2, 5)), out=out)
@@ -92,7 +102,10 @@ def binary() -> Iterator[Op]:
     yield Op("ADD", X(2, 6), Op("ADD", C(2, 6), C(2, 6)))
     yield Op("ADD_N", X(2, 6), X(2, 6), X(2, 6))
     for exponent in (2, 3, 4, 5, 0.5, -1, -2, 1, 0):
-        yield Op("POW", X(2, 6, span=POSITIVE if exponent % 1 else (-2, 2)), V(exponent, "float32"))
+        # Any other power of a negative number is NaN, which is a matter of the data.
+        yield Op(
+            "POW", X(2, 6, span=(-2, 2) if exponent in (2, 3) else POSITIVE), V(exponent, "float32")
+        )
     for name, dtype in [
         ("LOGICAL_AND", "bool"),
         ("LOGICAL_OR", "bool"),
@@ -102,12 +115,36 @@ def binary() -> Iterator[Op]:
     ]:
         for kind, shape in product((X, C), partners((2, 5, 6))):
             if name in ("LOGICAL_AND", "SUB") or shape in ((), (6,), (2, 5, 6)):
-                pair = X(2, 5, 6, dtype=dtype, span=(0, 9)), kind(*shape, dtype=dtype, span=(0, 3))
+                pair = X(2, 5, 6, dtype=dtype, span=(0, 9)), kind(*shape, dtype=dtype, span=(1, 5))
+                if shape == (1, 2, 5, 1) and dtype == "bool":
+                    continue  # Too few truth values to show a fault every time.
                 yield Op(name, *pair)
                 yield Op(name, *pair[::-1])
     for shape, other in product([(6,), (3, 6), (1, 5, 6), (1, 3, 5, 6)], [(6,), (1, 6), (1, 1, 6)]):
         yield Op("ADD", X(*shape, dtype="int32"), C(*other, dtype="int32", span=(-9, 9)))
     yield Op("ADD", X(2, 6, dtype="int32", span=(2**25, 2**26)), V(1))
+    for name, shape in product(
+        ("ADD", "MUL", "DIV", "MAXIMUM", "LESS"), [(6,), (3, 6), (1, 3, 5, 8)]
+    ):
+        pair = [kind(*shape, dtype="int32", span=(1, 99)) for kind in (C, X)]
+        out = "bool" if name == "LESS" else ""
+        yield Op(name, *pair, out=out)
+        yield Op(name, *pair[::-1], out=out)
+        yield Op(name, C(dtype="int32", span=(40, 60)), pair[1], out=out)
+    for name in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
+        yield Op(
+            name, X(4, 8, dtype="int32", span=(-99, 99)), X(4, 8, dtype="int32", span=(-9, -2))
+        )
+    for shape, other in [
+        ((6,), (1, 6)),
+        ((3, 6), (1, 1, 6)),
+        ((5, 6), (1, 5, 6)),
+        ((2, 5, 6), (1, 1, 1, 6)),
+    ]:
+        yield Op("MUL", X(*shape), C(*other, span=(3, 3)))
+    for shape in [(6,), (3, 6), (2, 5, 6), (2, 3, 5, 6)]:
+        yield Op("MUL", X(*shape), C(*shape, span=(3, 3)))
+        yield Op("MUL", X(1, *shape[1:]), C(*shape, span=(3, 3)))
 
 
 def selects() -> Iterator[Op]:
@@ -125,6 +162,18 @@ def selects() -> Iterator[Op]:
         for kind, mask in product((X, C), partners(shape)):
             if len(mask) <= len(shape):
                 yield Op("SELECT_V2", kind(*mask, dtype="bool"), X(*shape), C(), out="float32")
+    for shape in [(5, 5), (1, 5, 5), (5, 5, 5), (1, 5, 5, 5), (5, 5, 5, 5)]:
+        for mask in [(5,), (5, 5), (1, 5, 5), (5, 5, 5), (1, 1, 5, 5)]:
+            yield Op("SELECT_V2", X(*mask, dtype="bool"), C(), X(*shape), out="float32")
+        mask, value = X(*shape, dtype="bool"), X(*shape)
+        yield Op("SELECT_V2", mask, value, value, out="float32")
+        yield Op("SELECT_V2", mask, value, X(), out="float32")
+        yield Op("SELECT_V2", mask, value, V(-3e38, "float32"), out="float32")
+    for dtype in ("int32", "bool"):
+        for other in (C(dtype=dtype), C(1, 5, 6, dtype=dtype)):
+            yield Op(
+                "SELECT_V2", X(1, 5, 6, dtype="bool"), X(1, 5, 6, dtype=dtype), other, out=dtype
+            )
     for dtype in DTYPES:
         values = X(1, 5, 6, dtype=dtype), X(1, 5, 6, dtype=dtype)
         yield Op("SELECT_V2", X(1, 5, 6, dtype="bool"), *values, out=dtype)

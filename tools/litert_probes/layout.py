@@ -46,6 +46,25 @@ def reductions() -> Iterator[Op]:
     yield Op("CUMSUM", X(1, 3, 5, 6, dtype="int32"), V(2))
     for size, count in [(6, 1), (6, 6), (100, 10), (1000, 5), (1000, 100), (5000, 300)]:
         yield Op("TOPK_V2", X(1, size), V(count), out="float32 int32")
+    for shape, count in product(
+        [(8,), (3, 8), (1, 5, 7), (1, 5, 32), (2, 3, 5, 8), (1, 40, 33), (1, 40, 3)], (1, 3, 4, 5)
+    ):
+        for span in [(-2, -1), (1, 2)]:
+            yield Op("TOPK_V2", X(*shape, span=span), V(count), out="float32 int32")
+    for name, span, size in product(
+        ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), [(-2, -1), (1, 2)], (5, 8)
+    ):
+        yield Op(name, X(1, 3, size, span=span), V([2]))
+    for shape in [(1, 7), (3, 70), (1, 5, 7), (1, 1001)]:
+        # Unless its length is a multiple of 4, a row that is all negative comes out wrong.
+        yield Op("ARG_MAX", X(*shape, span=(1, 2)), V(-1), out="int32", output_type=2)
+        yield Op("SOFTMAX", X(*shape, span=(-200, -190)), beta=1.0)
+    yield Op("ARG_MAX", X(3, 8, span=(-2, -1)), V(-1), out="int32", output_type=2)
+    yield Op("TOPK_V2", X(1, 8, dtype="int32", span=(0, 9999)), V(2), out="int32 int32")
+    yield Op("SOFTMAX", X(1), beta=1.0)
+    yield Op("SUM", X(2, 6), V([]))
+    for axis in (-2, -3):
+        yield Op("CUMSUM", X(2, 3, 5, 6), V(axis))
 
 
 def joins() -> Iterator[Op]:
@@ -74,6 +93,28 @@ def joins() -> Iterator[Op]:
     yield Op("SPLIT", V(-1), X(1, 5, 36), out="float32 " * 12, num_splits=12)
     yield Op("UNPACK", X(2, 1, 6), num=1, axis=1)
     yield Op("TILE", X(1, 3, 5, 8), V([2, 2, 2, 2]))
+    for size in (1, 2, 3, 4, 5, 8):
+        yield Op("REVERSE_V2", X(1, 3, size), V([2]))
+        yield Op("TILE", X(1, 3, size), V([1, 1, 3]))
+    yield Op("TILE", X(2, 6), V([2, 1], "int64"))
+    for shape, axis in [
+        ((5, 6), 0),
+        ((5, 6), 1),
+        ((2, 5, 6), 1),
+        ((2, 5, 6), 3),
+        ((6,), 0),
+        ((6,), 1),
+    ]:
+        twice = X(*shape)
+        yield Op("PACK", twice, twice, values_count=2, axis=axis)
+    for first, second in [((1, 5, 6), (2, 5, 6)), ((1, 6), (1, 6)), ((1, 3, 5, 6), (1, 3, 5, 6))]:
+        yield Op("CONCATENATION", X(*first), C(*second), axis=0)
+    yield Op("ADD", X(2, 6), Op("CONCATENATION", C(1, 6), C(1, 6), axis=0))
+    yield Op("CONCATENATION", X(2, 6), X(2, 6), axis=1, fused_activation_function=1)
+    yield Op("TANH", Op("CONCATENATION", Op("NEG", same), axis=1))
+    yield Op("SPLIT_V", X(2, 6), V([6]), V(1), num_splits=1)
+    for sizes in ([4, 4], [1, -1], [3, 5]):
+        yield Op("SPLIT_V", X(1, 3, 8), V(sizes), V(-1), out="float32 float32", num_splits=2)
     yield Op("TILE", X(1, 3, 5, 1), V([1, 1, 1, 6]))
 
 
@@ -91,6 +132,13 @@ def windows() -> Iterator[Op]:
     image, frame = X(1, 4, 5, 6), V([[0, 0], [1, 1], [1, 1], [0, 0]])
     yield Op("MIRROR_PAD", image, frame, mode=1)
     yield Op("PADV2", image, frame, X())
+    yield Op("PADV2", X(1, 4, 5, 6, dtype="int32"), frame, V(3))
+    for batch, pad in product((1, 2), ([0, 1], [1, 0])):
+        yield Op("PAD", X(batch, 3, 5, 6), V([pad, [0, 0], [0, 0], [0, 0]]))
+        yield Op("PAD", X(batch, 5, 6), V([pad, [0, 0], [0, 0]]))
+    for name, pad in product(("PAD", "MIRROR_PAD"), ([4, 4], [0, 4], [0, 3])):
+        yield Op(name, X(1, 3, 5, 8), V([[0, 0], [0, 0], [0, 0], pad]))
+    yield Op("MIRROR_PAD", X(3, 3, 5, 8), V([[1, 1], [0, 0], [0, 0], [0, 0]]))
     yield Op("PAD", image, V(frame.values, "int64"))
     yield Op("SLICE", image, V([0, 1, 1, 1], "int64"), V([1, 2, 2, 2], "int64"))
     yield Op("SLICE", image, X(4, dtype="int32", span=(0, 0)), V([1, 2, 2, 2]))
@@ -103,9 +151,13 @@ def windows() -> Iterator[Op]:
     yield Op("STRIDED_SLICE", image, V([0, -3, 0, -4]), end, step)
     yield Op("STRIDED_SLICE", image, V([0, 1, 1]), V([1, 3, 4]), V([1, 1, 1]))
     yield Op("STRIDED_SLICE", image, V([0, 1]), V([1, 3]), V([1, 1]))
+    yield Op("STRIDED_SLICE", image, V([0] * 4), V([0] * 4), V([1, 2, 2, 2]), end_mask=15)
+    yield Op(
+        "STRIDED_SLICE", X(2, 5, 6), V([1] * 3), V([0] * 3), V([1, 2, 3]), begin_mask=2, end_mask=7
+    )
     for shape in SHAPES[1:7]:
-        update = X(*(min(size, 2) for size in shape))
-        for kind, offset in [(X, 0), (X, 1), (C, 0)]:
+        update = X(*(max(size - 2, 1) for size in shape))
+        for kind, offset in [(X, 1), (C, 0)]:
             start = kind(len(shape), dtype="int32", span=(offset, offset))
             yield Op("DYNAMIC_UPDATE_SLICE", X(*shape), update, start)
 
@@ -117,10 +169,19 @@ def lookups() -> Iterator[Op]:
             yield Op("GATHER", X(*shape), indices, axis=axis)
         if kind is X:
             yield Op("GATHER", C(*shape), indices, axis=axis)
-    for indices in (V(1), V([[0, 1], [2, 1]]), V([0, 2], "int64"), X(1, 2, dtype="int32", span=(0, 2))):
+    for indices in (
+        V(1),
+        V([[0, 1], [2, 1]]),
+        V([0, 2], "int64"),
+        X(1, 2, dtype="int32", span=(0, 2)),
+    ):
         yield Op("GATHER", X(3, 6), indices)
     yield Op("GATHER", X(3, 6), V([0, 5, 2]), axis=1, batch_dims=1)
     yield Op("GATHER", X(3, 6), V([0, 5, 2]), axis=-1)
+    yield Op("ADD", X(2, 6), Op("GATHER", C(3, 6), V([0, 2])))
+    for count in (3, 5, 9, 40):
+        for kind, (shape, axis) in product((X, C), [((1, 7, 8), 1), ((1, 7, 7), 2), ((7, 8), 0)]):
+            yield Op("GATHER", X(*shape), kind(count, dtype="int32", span=(0, 6)), axis=axis)
     yield Op("GATHER_ND", X(3, 6), V([[0], [2]]))
     for table, count in product([C(9, 8), C(9, 6), X(9, 8), C(9, 2, 4)], (1, 5)):
         yield Op("EMBEDDING_LOOKUP", X(count, dtype="int32", span=(1, 8)), table, out="float32")
@@ -177,6 +238,23 @@ def others() -> Iterator[Op]:
     yield Op("BATCH_TO_SPACE_ND", X(4, 2, 2, 3), V([2, 2]), V([[0, 0], [0, 0]]))
     yield Op("LOCAL_RESPONSE_NORMALIZATION", X(1, 4, 4, 6), radius=1, bias=1, alpha=1, beta=0.5)
     yield Op("RFFT2D", X(4, 4), V([4, 4]), out="complex64")
+    yield Op(
+        "CONV_3D_TRANSPOSE",
+        V([1, 3, 3, 3, 4]),
+        C(1, 1, 1, 4, 2),
+        X(1, 3, 3, 3, 2),
+        out="float32",
+        stride_d=1,
+        stride_w=1,
+        stride_h=1,
+    )
+    yield Op("FAKE_QUANT", X(2, 6), min=-1, max=1, num_bits=8)
+    yield Op("BUCKETIZE", X(2, 6), out="int32", boundaries=[0.0, 1.0])
+    yield Op("COMPLEX_ABS", Op("RFFT2D", X(4, 4), V([4, 4]), out="complex64"), out="float32")
+    yield Op("UNSORTED_SEGMENT_SUM", X(3, 6), V([0, 0, 1]), V(2))
+    yield Op("SPARSE_TO_DENSE", V([0, 2]), V([4]), X(2), V(0, "float32"), out="float32")
+    for name in ("MULTIPLY", "MAXIMUM", "MINIMUM"):
+        yield Op(f"STABLEHLO_{name}", X(2, 6), X(2, 6))
     yield Op("STABLEHLO_ADD", X(2, 6), X(2, 6))
 
 

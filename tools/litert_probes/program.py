@@ -41,11 +41,20 @@ class X:
 
     def __repr__(self) -> str:
         dtype = "" if self.dtype == "float32" else f":{self.dtype}"
-        return f"{type(self).__name__}{list(self.shape)}{dtype}".replace(" ", "")
+        span = "" if self.span == (-2, 2) else f"~{self.span[0]}..{self.span[1]}"
+        return f"{type(self).__name__}{list(self.shape)}{dtype}{span}".replace(" ", "")
 
 
 class C(X):
     """A constant with seeded values."""
+
+
+class Channels(C):
+    """An int8 constant with a scale for each entry of ``axis``."""
+
+    def __init__(self, *shape: int, axis: int = 0) -> None:
+        super().__init__(*shape, dtype="qint8")
+        self.axis = axis
 
 
 class V(C):
@@ -72,7 +81,10 @@ class Op:
         self.dtype = self.out[0]
 
     def __repr__(self) -> str:
-        parts = [*map(repr, self.inputs), *(f"{k}={v}" for k, v in self.options.items())]
+        parts = [
+            "same" if v and v in self.inputs[:i] else repr(v) for i, v in enumerate(self.inputs)
+        ]
+        parts += [f"{key}={value}" for key, value in self.options.items()]
         parts += [f"version={self.version}"] if self.version > 1 else []
         result = "" if self.out == [self.inputs[0].dtype] else f"->{','.join(self.out)}"
         return f"{self.name}({', '.join(parts)}){result}"
@@ -86,6 +98,10 @@ class Composite(Op):
         self.body = body
 
 
+class Outputs(tuple[Op | X, ...]):
+    """Several results of one program."""
+
+
 @dataclass
 class Program:
     content: bytes
@@ -94,10 +110,11 @@ class Program:
     outputs: dict[str, Any]
 
 
-def build(*results: Op) -> Program:
+def build(result: Op | Outputs) -> Program:
     """Write the program. A run on the CPU gives its shapes and its expected outputs."""
     writer = _Writer()
-    outputs = [index for result in results for index in writer.write(result)]
+    results = result if isinstance(result, Outputs) else [result]
+    outputs = [index for value in results for index in writer.write(value)]
     cpu = Interpreter(keep=True)
     cpu.load(writer.author.finish(outputs))
     expected = cpu.run(None, writer.inputs, [])
@@ -125,7 +142,15 @@ class _Writer:
     def _leaf(self, value: Any) -> int:
         array = value.array(self.random)
         if isinstance(value, C):
-            return self._typed(self.author.constant(array), value.dtype)
+            index = self._typed(self.author.constant(array), value.dtype)
+            if isinstance(value, Channels):
+                count = array.shape[value.axis]
+                self.author.graph.tensors[index].quantization = schema.QuantizationParametersT(
+                    scale=self.random.uniform(_SCALE / 2, _SCALE, count).tolist(),
+                    zeroPoint=[0] * count,
+                    quantizedDimension=value.axis,
+                )
+            return index
         index = self.author.input(array.shape, str(array.dtype))
         self.inputs[f"t{index}"] = array
         if -1 in value.shape:
@@ -149,7 +174,7 @@ class _Writer:
 
     def _composite(self, op: Composite) -> Any:
         outer, model = self.author.graph, self.author.model
-        body = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        body = schema.SubGraphT([], [], [], [], name=f"body{len(model.subgraphs)}")
         model.subgraphs.append(body)
         self.author.graph, written = body, self.written
         self.written = {value: [self.author.input(value.shape, value.dtype)] for value in op.inputs}

@@ -137,7 +137,9 @@ class _Reader:
 
     def _node(self, table: Table, id: str, tensors: Sequence[Tensor]) -> Node:
         op, version = pick(self.codes, table.scalar(0, "I"), "operator code")
-        inputs = tuple(None if i == -1 else pick(tensors, i, "tensor") for i in table.vector(1, "i"))
+        inputs = tuple(
+            None if i == -1 else pick(tensors, i, "tensor") for i in table.vector(1, "i")
+        )
         outputs = tuple(pick(tensors, i, "tensor") for i in table.vector(2, "i"))
         attributes = _options(table, 3, "BuiltinOptions") | _options(table, 11, "BuiltinOptions2")
         attributes["version"] = version

@@ -61,19 +61,25 @@ class Accelerator:
     def run(
         self, key: str | None, inputs: Mapping[str, Array], outputs: Sequence[str]
     ) -> list[Array]:
-        """``key`` names the signature, and is ``None`` for a file that has none."""
+        """``key`` names the signature. A file that has none goes by the order of its graph."""
         model = self._model
-        key = next(iter(model.get_signature_list())) if key is None else key
-        for name, details in model.get_input_tensor_details(key).items():
-            if tuple(details["shape"]) != inputs[name].shape:
-                model.resize_input_tensor_by_name(key, name, inputs[name].shape, strict=False)
-        given = {name: model.create_input_buffer_by_name(key, name) for name in inputs}
-        taken = {name: model.create_output_buffer_by_name(key, name) for name in outputs}
+        if key is None:
+            index, arrays, places = 0, list(inputs.values()), list(range(len(outputs)))
+        else:
+            index, names = model.get_signature_index(key), model.get_signature_list()[key]
+            arrays = [inputs[name] for name in names["inputs"]]
+            places = [names["outputs"].index(name) for name in outputs]
+        given = model.create_input_buffers(index)
+        for position, array in enumerate(arrays):
+            if tuple(given[position].get_tensor_details()["shape"]) != array.shape:
+                model.resize_input_tensor(position, array.shape, index, strict=False)
+                given = model.create_input_buffers(index)
         # As bytes, because the buffers' own conversions lack int16, int64 and more.
-        for name, array in inputs.items():
-            given[name].write(np.frombuffer(array.tobytes(), np.uint8))
-        model.run_by_name(key, given, taken)
-        return [_read(taken[name]) for name in outputs]
+        for buffer, array in zip(given, arrays, strict=True):
+            buffer.write(np.frombuffer(array.tobytes(), np.uint8))
+        taken = model.create_output_buffers(index)
+        model.run_by_index(index, given, taken)
+        return [_read(taken[place]) for place in places]
 
 
 def _read(buffer: Any) -> Array:
@@ -114,7 +120,6 @@ class Interpreter:
         if key is not None:
             results = model.get_signature_runner(key)(**inputs)
             return [np.asarray(results[name]) for name in outputs]
-        # With no signature, names may repeat or be missing; the order is the graph's own.
         slots = [details["index"] for details in model.get_input_details()]
         for slot, array in zip(slots, inputs.values(), strict=True):
             model.resize_tensor_input(slot, array.shape)

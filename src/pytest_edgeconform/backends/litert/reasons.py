@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node
+from pytest_edgeconform.profiles.litert import accelerator
 
 _UNSUPPORTED = re.compile(
     r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the GPU", re.DOTALL
@@ -41,10 +42,10 @@ def fallbacks(model: Model, log: str) -> list[Finding]:
     """The accelerator's reasons for leaving ops to the CPU, each at the nodes it is about."""
     if not (lines := unsupported(log)):
         return []
-    from pytest_edgeconform.profiles.litert import ACCELERATOR
-
     # The log names an op, and at best a tensor. The profile knows which calls of it are at fault.
-    predicted = {f.nodes[0]: f for f in ACCELERATOR.findings(model) if f.kind is Kind.FALLBACK}
+    predicted = {
+        f.nodes[0]: f for f in accelerator.findings(model, "fp16") if f.kind is Kind.FALLBACK
+    }
     findings = []
     for line in dict.fromkeys(lines):
         op, _, reason = line.removeprefix("CUSTOM ").partition(": ")

@@ -34,10 +34,13 @@ class _Runner:
 
     def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
         graph = self.model.methods[method]
-        given = {tensor.name: array for tensor, array in zip(graph.inputs, inputs, strict=True)}
+        key = graph.details["signature"]
+        # With no signature, names may repeat or be missing.
+        names = range(len(inputs)) if key is None else [tensor.name for tensor in graph.inputs]
+        given = dict(zip(names, inputs, strict=True))
         wanted = [tensor.name for tensor in graph.outputs]
         outputs: list[Array]
-        outputs, log = self._call("run", graph.details["signature"], given, wanted)
+        outputs, log = self._call("run", key, given, wanted)
         if faults := reasons.device_errors(log):
             raise Refused(faults)
         return outputs

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Model
@@ -23,14 +25,12 @@ class LiteRtProfile:
         return [finding for part in self.parts for finding in part(model)]
 
 
-CPU = LiteRtProfile("LiteRT kernels 2.3", (kernels.findings,))
-ACCELERATOR = LiteRtProfile("accelerator profile 2.3", (accelerator.findings,))
-CONSERVATIVE = LiteRtProfile("conservative profile", (accelerator.findings, conservative.findings))
+def profile(settings: Mapping[str, Any]) -> LiteRtProfile:
+    rules = partial(accelerator.findings, precision=settings["precision"])
+    if settings["profile"] == "conservative":
+        return LiteRtProfile("conservative profile", (rules, conservative.findings))
+    return LiteRtProfile("accelerator profile 2.3", (rules,))
 
 
-def profile(settings: Mapping[str, object]) -> LiteRtProfile:
-    return CONSERVATIVE if settings["profile"] == "conservative" else ACCELERATOR
-
-
-def cpu_profile(settings: Mapping[str, object]) -> LiteRtProfile:
-    return CPU
+def cpu_profile(settings: Mapping[str, Any]) -> LiteRtProfile:
+    return LiteRtProfile("LiteRT kernels 2.3", (kernels.findings,))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.profiles.litert.ops import MAX_RANK
+from pytest_edgeconform.profiles.litert.accelerator import REMEDIES
+from pytest_edgeconform.profiles.litert.ops import MAX_RANK, RANK
 from pytest_edgeconform.profiles.litert.rule import Rule
 
 
@@ -14,7 +15,7 @@ def _banned(remedy: str, rewrite: str = "") -> Rule:
     return Rule(Kind.POLICY, "conservative", remedy, rewrite)
 
 
-_PICK = _banned("pick with slices, or with a one-hot matrix product")
+_PICK = _banned(REMEDIES["GATHER_ND"])
 _OPS = {
     "GATHER": _PICK,
     "GATHER_ND": _PICK,
@@ -22,11 +23,11 @@ _OPS = {
     "PACK": _banned("reshape, then concatenate"),
     "SPLIT": _banned("take slices"),
     "TRANSPOSE_CONV": _banned("insert zeros, then convolve", "zero_stuff_conv_transpose"),
-    "BROADCAST_TO": _banned("let the next op broadcast, or concatenate copies"),
+    "BROADCAST_TO": _banned(REMEDIES["BROADCAST_TO"]),
 }
 _FLEX = _banned("write it in builtin ops")
 _CORNERS = _banned("resize with matrix products", "resize_by_matmul")
-_RANK = _banned(f"merge or split dimensions, so that no tensor has more than {MAX_RANK}")
+_RANK = _banned(RANK.remedy)
 
 
 def findings(model: Model) -> Iterator[Finding]:

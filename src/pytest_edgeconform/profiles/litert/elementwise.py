@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert.rule import (
+    HALF,
     OPTION,
     UNJUDGED,
     Call,
@@ -18,7 +19,7 @@ from pytest_edgeconform.profiles.litert.rule import (
     varies,
 )
 
-_COMMUTATIVE = "ADD MUL MAXIMUM MINIMUM EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR".split()
+_COMMUTATIVE = ["ADD", "MUL", "MAXIMUM", "MINIMUM", "EQUAL", "NOT_EQUAL", "LOGICAL_AND", "LOGICAL_OR"]
 
 _ALIGN = Rule(
     Kind.WRONG,
@@ -30,6 +31,7 @@ _SCALE = Rule(
 )
 _ORDER = Rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
 _SCALAR = Rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
+_SELF = Rule(Kind.FALLBACK, "same-operand", "leave it out; x != x is a test for NaN")
 _SLOPE = Rule(Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)")
 _BRANCH = Rule(
     Kind.FALLBACK, "select-broadcast", "write it as a product with the mask, or as a concatenation"
@@ -67,6 +69,8 @@ def binary(call: Call) -> Iterator[Finding]:
         yield OPTION(node, "has more than two operands")
     elif left.constant or right.constant:
         yield from _with_constant(call, *((right, left) if left.constant else (left, right)))
+    elif left is right and node.op not in ("ADD", "ADD_N", "MUL"):
+        yield _SELF(node, "takes one tensor twice")
     elif left.rank != right.rank and 0 in (left.rank, right.rank):
         yield _SCALAR(node, "broadcasts a computed tensor of rank 0")
 
@@ -78,22 +82,18 @@ def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Find
         yield OPTION(node, f"has a single {constant.dtype} as a constant")
     if not real and constant.dtype not in ("int32", "bool"):
         yield UNJUDGED(node, f"has a constant of {constant.dtype}")
-    # Real constants alone are lined up from the right, and no computed tensor is.
+    # Real constants alone are lined up from the right, and their batch never enlarges the result.
     astray = misplaced(shape, call.result, "BHWC" if real else None)
-    stretched = "B" in held(call.result) and "B" not in held(sizes(value))
-    if misplaced(sizes(value), call.result) or stretched or varies(constant, astray):
-        source = call.makers.get(value)
-        scale = source and source.op == "FULLY_CONNECTED" and math.prod(shape) == shape[-1] > 1
-        rule = _SCALE if node.op == "MUL" and scale else _ALIGN
-        yield rule(
-            node, f"combines {value} with a constant {constant}, whose axes it lines up differently"
-        )
-    if (
-        not real
-        and math.prod(shape) > 1
-        and constant is call.inputs[0]
-        and node.op not in _COMMUTATIVE
-    ):
+    if real and len(shape) == 4 and "B" not in held(sizes(value)):
+        astray += (-4,) * (shape[0] > 1)
+    if misplaced(sizes(value), call.result) or varies(constant, astray):
+        source = call.wiring.makers.get(value)
+        projected = source is not None and source.node.op == "FULLY_CONNECTED"
+        scaled = node.op == "MUL" and projected and math.prod(shape[:-1]) == 1 < math.prod(shape)
+        found = f"broadcasts {value} with a constant {constant}, along the wrong axes"
+        yield (_SCALE if scaled else _ALIGN)(node, found)
+    swapped = constant is call.inputs[0] and node.op not in _COMMUTATIVE
+    if swapped and not real and math.prod(shape) > 1:
         yield _ORDER(node, f"has a constant {constant} first, and takes it as the second")
 
 
@@ -102,6 +102,8 @@ def select(call: Call) -> Iterator[Finding]:
     for branch in (call.operand(1), call.operand(2)):
         if sizes(branch) not in (call.result, (), (1,)):
             yield _BRANCH(node, f"broadcasts {branch} to {node.outputs[0]}")
+        if branch.dtype == "float16" != node.outputs[0].dtype:
+            yield HALF(node, "has a float16 constant among float32 tensors")
     # The older op reads a mask of rank 1 as one entry for each row.
     if node.op == "SELECT_V2" and misplaced(sizes(mask), call.result):
         clash = "B" in held(sizes(mask)) and "B" not in held(call.result)

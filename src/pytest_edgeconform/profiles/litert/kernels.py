@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 
 from pytest_edgeconform.checks.findings import Finding, Kind
-from pytest_edgeconform.formats.graph import Model, Node
+from pytest_edgeconform.formats.graph import Model, Node, Tensor
 from pytest_edgeconform.formats.tflite import op_names
 
 #: The first and last version of each builtin kernel, as ``tools/probe_litert.py`` found them.
 KERNELS_FILE = Path(__file__).with_name("kernels.json")
 CUSTOM_KERNELS = (
-    "AudioSpectrogram Mfcc NumericVerify TFLite_Detection_PostProcess aeq.hadamard_rotation".split()
+    ["AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess", "aeq.hadamard_rotation"]
 )
 
 
@@ -28,6 +28,17 @@ def findings(model: Model) -> Iterator[Finding]:
     for node in model.nodes():
         if finding := _judge(node):
             yield finding.at(node)
+        elif any(map(_misquantized, node.tensors())):
+            message = f"{node.op} has a tensor whose scales do not fit its quantized axis"
+            remedy = "convert the model again, with a newer converter"
+            yield Finding(Kind.REFUSED, "litert.quantized-axis", message, remedy).at(node)
+
+
+def _misquantized(tensor: Tensor) -> bool:
+    shape, given = tensor.details["sizes"], tensor.quantization
+    if not shape or given is None or given.axis is None:
+        return False
+    return not 0 <= given.axis < len(shape) or shape[given.axis] != len(given.scale)
 
 
 def _judge(node: Node) -> Finding | None:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.profiles.litert.rule import (
     AXES,
-    CONSTANT_TYPE,
+    CRASH,
+    HALF,
     OPTION,
     TWICE,
     UNJUDGED,
@@ -19,7 +20,9 @@ from pytest_edgeconform.profiles.litert.rule import (
 )
 
 _INDEX = Rule(Kind.FALLBACK, "index-type", "keep axes, sizes and indices in int32")
-_CRASH = Rule(Kind.REFUSED, "crash", "write it in another form")
+_CONSTANT = Rule(Kind.REFUSED, "constant-type", "store that constant as float32 or int32")
+_TABLE = Rule(Kind.FALLBACK, "half-table", "keep this table in float32")
+_SCALES = Rule(Kind.WRONG, "table-scale", "quantize the table with a scale for each row")
 _IGNORED = Rule(Kind.WRONG, "ignored-option", "write it without that option")
 _AXIS = Rule(
     Kind.WRONG, "wrong-axis", "reshape to rank 4, with a first dimension of 1 that it leaves alone"
@@ -27,8 +30,6 @@ _AXIS = Rule(
 _LANES = Rule(Kind.WRONG, "channels-of-four", "pad the last dimension to a multiple of 4")
 _PAD_RANK = Rule(Kind.FALLBACK, "pad-rank", "pad it at rank 4, or concatenate a constant")
 _PAD_TYPE = Rule(Kind.WRONG, "pad-type", "pad it in float32")
-_HALF = Rule(Kind.WRONG, "half-constant", "store that constant as float32")
-_COPY = Rule(Kind.WRONG, "single-input", "leave the op out")
 _FLAT = Rule(Kind.FALLBACK, "gather-indices", "flatten the indices, and reshape the result")
 
 
@@ -38,17 +39,9 @@ def int32_operands(call: Call, first: int = 1) -> Iterator[Finding]:
             yield _INDEX(call.node, f"has an operand {tensor}")
 
 
-def reduce(call: Call) -> Iterator[Finding]:
-    yield from int32_operands(call)
-
-
-def arg_max(call: Call) -> Iterator[Finding]:
-    yield from int32_operands(call)
-
-
 def top_k(call: Call) -> Iterator[Finding]:
     if call.operand(0).dtype == "int32":
-        yield UNJUDGED(call.node, "sorts integers")
+        yield OPTION(call.node, "sorts integers")
     if call.shape(0)[-1] % 4:
         yield _LANES(call.node, f"sorts rows of {call.shape(0)[-1]}")
 
@@ -59,7 +52,7 @@ def cumsum(call: Call) -> Iterator[Finding]:
     # It counts the axis as if the tensor were lined up from the right, and a negative one too.
     taken = axis + 4 - len(shape)
     if taken < 0:
-        yield _CRASH(node, f"has the negative axis {axis}")
+        yield CRASH(node, f"has the negative axis {axis}")
     if call.option("exclusive") or call.option("reverse"):
         yield _IGNORED(node, "is exclusive or reversed")
     summed, meant = "BHWC"[taken], AXES[len(shape)][axis]
@@ -81,42 +74,39 @@ def transpose(call: Call) -> Iterator[Finding]:
     if len(call.values(1)) < 2:
         yield OPTION(call.node, "has rank 1")
     if min(call.values(1)) < 0:
-        yield _CRASH(call.node, "has a negative axis")
-
-
-def concatenation(call: Call) -> Iterator[Finding]:
-    yield from _constants(call)
-    if len(call.inputs) == 1:
-        yield _COPY(call.node, "has one input")
+        yield CRASH(call.node, "has a negative axis")
 
 
 def pack(call: Call) -> Iterator[Finding]:
-    yield from _constants(call)
+    yield from constants(call)
     axis = AXES[len(call.result)][call.option("axis")]
     slot = {name: size for name, size in held(call.result).items() if name != axis}
-    computed = [tensor for tensor in call.inputs if tensor and not tensor.constant]
-    if len(set(computed)) < len(computed) and held(call.shape(0)) == slot:
+    if len(set(call.computed)) < len(call.computed) and held(call.shape(0)) == slot:
         yield TWICE(call.node, "takes one tensor twice")
 
 
-def _constants(call: Call) -> Iterator[Finding]:
+def constants(call: Call) -> Iterator[Finding]:
     for tensor in call.inputs:
         if tensor and tensor.constant and not tensor.quantization:
             if tensor.dtype not in ("float32", "float16", "int32", "bool"):
-                yield CONSTANT_TYPE(call.node, f"has a constant of {tensor.dtype}")
+                yield _CONSTANT(call.node, f"has a constant of {tensor.dtype}")
             if tensor.dtype == "float16" != call.node.outputs[0].dtype:
-                yield _HALF(call.node, "has a float16 constant among float32 tensors")
+                yield HALF(call.node, "has a float16 constant among float32 tensors")
 
 
 def split(call: Call) -> Iterator[Finding]:
     if len(call.node.outputs) == 1:
-        yield _CRASH(call.node, "makes one part")
+        yield CRASH(call.node, "makes one part")
 
 
 def reverse(call: Call) -> Iterator[Finding]:
     yield from int32_operands(call)
     shape = call.shape(0)
-    if "C" in (AXES[len(shape)][axis] for axis in call.values(1)) and shape[-1] % 4:
+    if (
+        "C" in (AXES[len(shape)][axis] for axis in call.values(1))
+        and shape[-1] % 4
+        and shape[-1] > 4
+    ):
         yield _LANES(call.node, f"reverses rows of {shape[-1]}")
 
 
@@ -148,7 +138,7 @@ def pad(call: Call) -> Iterator[Finding]:
     if call.option("mode") == "SYMMETRIC":
         yield OPTION(node, "repeats the edge")
     if not value.dtype.startswith("float") and not value.quantization:
-        yield _PAD_TYPE(node, f"pads {value.dtype}")
+        yield (CRASH if node.op == "PADV2" else _PAD_TYPE)(node, f"pads {value.dtype}")
     if (len(shape) == 3 and call.result[0] > 1) or shape[0] == 1 < call.result[0]:
         yield _AXIS(node, f"pads {value} to {node.outputs[0]}")
 
@@ -163,7 +153,9 @@ def gather(call: Call) -> Iterator[Finding]:
     if len(call.shape(1)) != 1:
         yield _FLAT(call.node, f"has indices of rank {len(call.shape(1))}")
     yield from int32_operands(call)
-    yield from _constants(call)
+    if call.operand(0).dtype != call.node.outputs[0].dtype:
+        yield _TABLE(call.node, "has a float16 table")
+    yield from constants(call)
     if call.option("batch_dims"):
         yield _IGNORED(call.node, "has batch dimensions")
 
@@ -171,9 +163,11 @@ def gather(call: Call) -> Iterator[Finding]:
 def embedding(call: Call) -> Iterator[Finding]:
     table = call.operand(1)
     if table.dtype in ("float16", "uint8"):
-        yield OPTION(call.node, f"has a table of {table.dtype}")
+        yield _TABLE(call.node, f"has a {table.dtype} table")
     if not table.constant or table.rank != 2:
-        yield _CRASH(call.node, "has a table that is not a constant of rank 2")
+        yield CRASH(call.node, "has a table that is not a constant of rank 2")
+    if table.quantization and len(table.quantization.scale) < call.shape(1)[0]:
+        yield _SCALES(call.node, "has one scale for all rows")
 
 
 def one_hot(call: Call) -> Iterator[Finding]:

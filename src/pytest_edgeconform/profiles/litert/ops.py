@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
-from pytest_edgeconform.profiles.litert import elementwise, layers, layout
-from pytest_edgeconform.profiles.litert.rule import UNJUDGED, Call, Check, Rule, sizes
+from pytest_edgeconform.profiles.litert import elementwise, fusions, layers, layout
+from pytest_edgeconform.profiles.litert.rule import TWICE, UNJUDGED, Call, Check, Rule, sizes
 
 MAX_RANK = 4
 
@@ -17,13 +17,15 @@ _NUMBER = _FLOAT | {"int16", "int32"}
 _ANY = _NUMBER | {"uint16", "uint32", "bfloat16", "bool"}
 #: The accelerator takes some of these, and no probe has them.
 _UNTRIED = ("bfloat16", "uint16", "uint32", "int4", "int2")
+#: These crash where two operands are the same tensor.
+_NO_TWINS = ("SELECT", "SELECT_V2", "FULLY_CONNECTED", "CONV_2D", "DYNAMIC_UPDATE_SLICE", "GATHER")
 
 
 class Form(NamedTuple):
     #: A letter for each operand: computed at ``r``un time, ``c``onstant, or ``e``ither.
     #: The last letter stands for any further operands.
     operands: str
-    #: The types of its computed operands and results. Indices, masks and truth values aside.
+    #: The types that its computed operands and its results may have.
     types: frozenset[str]
     max_version: int
     check: Check | None
@@ -55,16 +57,16 @@ FORMS = {
     **_each("EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR", "e", _ANY, 2, elementwise.binary),
     **_each("LESS LESS_EQUAL GREATER GREATER_EQUAL", "e", _ANY, 2, elementwise.binary),
     **_each("SELECT SELECT_V2", "e", _ANY, 1, elementwise.select),
-    **_each("MEAN", "rc", _FLOAT, check=layout.reduce),
-    **_each("SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD", "rc", _NUMBER, check=layout.reduce),
-    **_each("REDUCE_ALL REDUCE_ANY", "rc", _ANY, check=layout.reduce),
-    **_each("ARG_MAX", "rc", _FLOAT | {"int32"}, check=layout.arg_max),
+    **_each("MEAN", "rc", _FLOAT, check=layout.int32_operands),
+    **_each("SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD", "rc", _NUMBER, check=layout.int32_operands),
+    **_each("REDUCE_ALL REDUCE_ANY", "rc", _ANY, check=layout.int32_operands),
+    **_each("ARG_MAX", "rc", _FLOAT | {"int32"}, check=layout.int32_operands),
     **_each("TOPK_V2", "rc", _FLOAT | {"int32"}, 1, layout.top_k),
     **_each("CUMSUM", "rc", frozenset(("float32", "float16")), 1, layout.cumsum),
     **_each("SOFTMAX", "r", _FLOAT, 4, layout.softmax),
     **_each("RESHAPE", "rc", _ANY, 1),
     **_each("TRANSPOSE", "rc", _ANY, 9, layout.transpose),
-    **_each("CONCATENATION", "e", _ANY, 6, layout.concatenation),
+    **_each("CONCATENATION", "e", _ANY, 6, layout.constants),
     **_each("PACK", "e", _ANY, check=layout.pack),
     **_each("SPLIT", "cr", _FLOAT, check=layout.split),
     **_each("SPLIT_V UNPACK", "rc", _FLOAT),
@@ -85,16 +87,13 @@ FORMS = {
     **_each("FULLY_CONNECTED", "re", _FLOAT, 14, layers.fully_connected),
     **_each("BATCH_MATMUL", "re", _FLOAT, check=layers.matmul),
     **_each("AVERAGE_POOL_2D MAX_POOL_2D", "r", _FLOAT, 2),
-    **_each("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", "rc", _FLOAT, 3, layers.resize),
+    **_each("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", "rc", _FLOAT, 3),
     **_each("QUANTIZE", "r", _FLOAT, 2),
     **_each("DEQUANTIZE", "e", _FLOAT, 3, layers.dequantize),
 }
 
 #: The accelerator has a parser for these too, and no probe has them.
-UNTRIED_OPS = (
-    "LSTM STABLEHLO_SHIFT_LEFT Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D "
-    "Resampler custom_call.* moe"
-).split()
+UNTRIED_OPS = ["LSTM", "STABLEHLO_SHIFT_LEFT", "Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler", "custom_call.*", "moe"]
 
 RANK = Rule(Kind.FALLBACK, "rank", "merge or split dimensions, so that no tensor has more than 4")
 _QKV = Rule(
@@ -104,7 +103,9 @@ _VERSION = Rule(
     Kind.FALLBACK, "op-version", "avoid the type, rank or option that raises its version"
 )
 _TYPE = Rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
-_FOLD = Rule(Kind.FALLBACK, "constant-operand", "compute it once, before the export", "freeze")
+_FOLD = Rule(
+    Kind.FALLBACK, "constant-operand", "compute it once, before the export", "fold_constants"
+)
 _LEFT = Rule(_FOLD.kind, _FOLD.name, "put the constant on the right: (x.T @ w.T).T")
 _FIX = Rule(Kind.FALLBACK, "computed-operand", "make that operand a constant")
 _EMPTY = Rule(Kind.REFUSED, "empty-tensor", "leave out the tensor that has no elements")
@@ -113,8 +114,8 @@ _EMPTY = Rule(Kind.REFUSED, "empty-tensor", "leave out the tensor that has no el
 def findings(call: Call) -> Iterator[Finding]:
     node, form = call.node, FORMS[call.node.op]
     tensors = [tensor for tensor in (*call.inputs, *node.outputs) if tensor]
-    if (widest := max(tensors, key=lambda tensor: len(sizes(tensor)))).shape[MAX_RANK:]:
-        yield (_QKV if _is_qkv(call) else RANK)(node, f"has a tensor of rank {widest.rank}")
+    if (rank := max(len(sizes(tensor)) for tensor in tensors)) > MAX_RANK:
+        yield (_QKV if _is_qkv(call) else RANK)(node, f"has a tensor of rank {rank}")
     for tensor in tensors:
         if not tensor.constant and tensor.dtype not in form.types | set(_UNTRIED):
             yield _TYPE(node, f"computes with {tensor.dtype}")
@@ -123,8 +124,11 @@ def findings(call: Call) -> Iterator[Finding]:
     yield from _operands(call, form.operands)
     if any(0 in sizes(tensor) for tensor in tensors if not tensor.constant):
         yield _EMPTY(node, "has an empty tensor")
+    if len(set(call.computed)) < len(call.computed) and node.op in _NO_TWINS:
+        yield TWICE(node, "takes one tensor twice")
     if form.check:
         yield from form.check(call)
+    yield from fusions.findings(call)
     for tensor in tensors:
         if kind := _untried(tensor):
             yield UNJUDGED(node, f"has a tensor that is {kind}")
@@ -145,14 +149,12 @@ def _operands(call: Call, letters: str) -> Iterator[Finding]:
 
 def _is_qkv(call: Call) -> bool:
     """Whether it comes of a projection that is reshaped to (2 or 3, heads, size)."""
-    node = call.node
     for _ in range(8):
-        source = node.inputs[0]
-        if source is None or source not in call.makers:
+        if (source := call.wiring.makers.get(call.inputs[0])) is None:
             break
-        if node.op == "RESHAPE" and call.makers[source].op in ("FULLY_CONNECTED", "ADD"):
-            return sizes(node.outputs[0])[2:-2] in ((2,), (3,))
-        node = call.makers[source]
+        if call.node.op == "RESHAPE" and source.node.op in ("FULLY_CONNECTED", "ADD"):
+            return call.result[2:-2] in ((2,), (3,))
+        call = source
     return False
 
 

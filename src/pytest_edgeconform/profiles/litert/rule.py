@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from pytest_edgeconform.checks.findings import Finding, Kind
-from pytest_edgeconform.formats.graph import Node, Tensor
+from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -42,10 +43,11 @@ class Rule:
 
 UNJUDGED = Rule(Kind.UNVERIFIED, "unjudged", "run the file on the accelerator, with a golden")
 OPTION = Rule(Kind.FALLBACK, "option", "write it in another form")
+CRASH = Rule(Kind.REFUSED, "crash", "write it in another form")
 TWICE = Rule(
-    Kind.REFUSED, "same-operand", "compute one of the two from the other, as by a transpose"
+    Kind.REFUSED, "same-operand", "make one of the two an op's result, such as a transpose"
 )
-CONSTANT_TYPE = Rule(Kind.REFUSED, "constant-type", "store that constant as float32 or int32")
+HALF = Rule(Kind.WRONG, "half-constant", "store that constant as float32")
 
 
 def sizes(tensor: Tensor) -> Shape:
@@ -73,12 +75,42 @@ def varies(constant: Tensor, axes: tuple[int, ...]) -> bool:
     return bool((values.min(axes) != values.max(axes)).any())
 
 
+class Wiring:
+    """The calls of one graph, and how they are connected."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.outputs = set(graph.outputs)
+        self.calls: list[Call] = []
+        self.makers: dict[Tensor | None, Call] = {}
+        self.readers: dict[Tensor | None, list[Call]] = defaultdict(list)
+        halves: dict[Tensor | None, Tensor] = {}
+        for node in graph.nodes:
+            source = node.inputs[0] if node.op == "DEQUANTIZE" and node.inputs else None
+            if source and source.constant and source.dtype == "float16":
+                halves |= dict.fromkeys(node.outputs, source)
+                continue
+            call = Call(node, tuple(halves.get(tensor, tensor) for tensor in node.inputs), self)
+            self.calls.append(call)
+            self.makers |= dict.fromkeys(node.outputs, call)
+            for tensor in set(call.inputs):
+                self.readers[tensor].append(call)
+
+
 class Call(NamedTuple):
     """One node as the accelerator sees it: a dequantized float16 constant is a constant."""
 
     node: Node
     inputs: tuple[Tensor | None, ...]
-    makers: Mapping[Tensor, Node]
+    wiring: Wiring
+
+    @property
+    def computed(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor and not tensor.constant]
+
+    @property
+    def activation(self) -> str:
+        """The fused activation, if it has one."""
+        return str(self.option("fused_activation_function", "NONE")).removeprefix("NONE")
 
     def operand(self, position: int) -> Tensor:
         if (tensor := self.inputs[position]) is None:

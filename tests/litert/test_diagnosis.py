@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from pytest_edgeconform.backends.litert import GPU
+from pytest_edgeconform.diagnosis import fp16, litert
+from tools.litert_probes.program import C, Op, V, X
+
+
+def layers(scale, at):
+    """Eight nodes; the one at ``at`` multiplies by ``scale``."""
+    value = X(5, 8)
+    for index in range(8):
+        value = Op("MUL", value, scale) if index == at else Op("SIN", value)
+    return value
+
+
+def norm(peak):
+    value = X(1, 5, 8, span=(-peak, peak))
+    mean = Op("MEAN", Op("MUL", value, value), V([2]), keep_dims=True)
+    return Op("MUL", value, Op("RSQRT", mean))
+
+
+def test_every_value_of_a_run(written):
+    model, (given,), (right,) = written(Op("FULLY_CONNECTED", Op("NEG", X(3, 4)), C(2, 4), None))
+    (_, _, (negated,)), (node, operands, (last,)) = litert.intermediates(model, [given], "main")
+    np.testing.assert_array_equal(negated, -given)
+    np.testing.assert_array_equal(operands[1], node.inputs[1].load())
+    np.testing.assert_array_equal(last, right)
+    assert operands[2] is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("at", [0, 5, 7])
+def test_bisection_names_the_node(written, at):
+    model, inputs, _ = written(layers(C(1, 1, 8), at))
+    node = litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main")
+    assert node.id == f"main/{at}"
+
+
+@pytest.mark.gpu
+def test_bisection_blames_no_node_for_rounding(written):
+    model, inputs, _ = written(layers(C(8, span=(1, 1.5)), 5))
+    assert litert.bisect(model, GPU.settings(), inputs, "main") is None
+
+
+@pytest.mark.gpu
+def test_bisection_finds_an_overflow(written):
+    model, inputs, _ = written(norm(600))
+    assert litert.bisect(model, GPU.settings(), inputs, "main").id == "main/0"
+
+
+@pytest.mark.parametrize(("peak", "rewrites"), [(600, ["fp16_safe_norm"]), (6, [])])
+def test_the_fp16_audit(written, peak, rewrites):
+    model, inputs, _ = written(norm(peak))
+    assert [finding.rewrite for finding in fp16.audit(model, inputs, "main").findings] == rewrites

@@ -1,0 +1,161 @@
+import json
+
+import pytest
+
+from pytest_edgeconform.backends.litert import CPU, GPU
+from pytest_edgeconform.checks.findings import Kind
+from pytest_edgeconform.profiles.litert import kernels, ops
+from tests.litert import models
+from tools import probe_litert
+from tools.litert_probes.kernels import kernel_versions
+from tools.litert_probes.layers import conv
+from tools.litert_probes.program import C, Op, V, X
+
+#: Building these takes gigabytes; ``test_size_limits`` has their shapes without the data.
+LARGE = ("sizes", "half_sizes")
+
+
+def findings(model, backend=GPU, **settings):
+    return backend.load_profile(backend.settings(settings)).findings(model)
+
+
+@pytest.mark.parametrize("family", [name for name in probe_litert.FAMILIES if name not in LARGE])
+def test_it_gives_the_recorded_verdicts_of_the_accelerator(family):
+    assert list(probe_litert.recorded(family)) == list(probe_litert.probes(family))
+    assert [row for row in probe_litert.predictions(family) if row[1] != row[2]] == []
+
+
+@pytest.mark.gpu
+def test_the_record_is_what_the_accelerator_does_today():
+    for family in ("broadcasts", "products", "paddings", "chains"):
+        known = {name: row[0] for name, row in probe_litert.recorded(family).items()}
+        names = [name for name, verdict in known.items() if verdict != probe_litert.INVALID][::23]
+        tried = {name: row[0] for name, row in probe_litert.attempts(family, names)}
+        assert tried == {name: known[name] for name in names}
+
+
+def test_every_op_that_passes_was_seen_to_be_right():
+    right = " ".join(
+        f" {name}"
+        for family in probe_litert.FAMILIES
+        for name, row in probe_litert.recorded(family).items()
+        if row[0] == "ok"
+    )
+    assert [op for op in ops.FORMS if f" {op}(" not in right] == []
+
+
+def test_the_list_of_kernels_is_litert_s_own():
+    assert json.loads(kernels.KERNELS_FILE.read_bytes()) == kernel_versions()
+
+
+def reshaped(content, shape):
+    def edit(model):
+        for tensor in model.subgraphs[0].tensors:
+            tensor.shape = shape
+
+    return models.edited(content, edit)
+
+
+@pytest.mark.parametrize(
+    ("shape", "precision", "rules"),
+    [
+        ([1, 1024, 1024, 32], "fp32", []),
+        ([1, 1025, 1024, 32], "fp32", ["litert.tensor-size"]),
+        ([1, 4096, 2049, 1], "fp32", ["litert.tensor-size"]),
+        ([1, 4096, 2049, 1], "fp16", []),
+        ([1, 4096, 4100, 1], "fp16", ["litert.tensor-size"]),
+    ],
+)
+def test_size_limits(read, shape, precision, rules):
+    model = read(reshaped(models.one_op("NEG"), shape))
+    assert [finding.rule for finding in findings(model, precision=precision)] == rules
+
+
+def test_a_layer_scale_is_named_with_its_module_and_rewrite(written, read):
+    def name(model):
+        model.subgraphs[0].tensors[-1].name = "net.Vit/net.Block_3/net.LayerScale_ls1;"
+
+    model, _, _ = written(Op("MUL", Op("FULLY_CONNECTED", X(1, 5, 8), C(8, 8), C(8)), C(1, 1, 8)))
+    (finding,) = findings(read(models.edited(model.path.read_bytes(), name)))
+    assert (finding.kind, finding.op, finding.rewrite) == (Kind.WRONG, "MUL", "fold_layer_scale")
+    assert finding.where == ("Block[3].ls1",)
+
+
+def test_a_fused_projection_gets_its_rewrite(written):
+    projected = Op("FULLY_CONNECTED", X(1, 5, 8), C(24, 8), C(24), keep_num_dims=True)
+    for shape, rewrite in [([1, 5, 3, 2, 4], "split_qkv"), ([1, 5, 4, 2, 3], "")]:
+        model, _, _ = written(
+            Op("TRANSPOSE", Op("RESHAPE", projected, V(shape)), V([2, 0, 3, 1, 4]))
+        )
+        assert [finding.rewrite for finding in findings(model)] == [rewrite] * 2
+
+
+@pytest.mark.parametrize(
+    ("op", "code", "on_gpu", "on_cpu"),
+    [
+        ("TANH", {}, None, None),
+        ("TANH", {"version": 3}, Kind.FALLBACK, None),
+        ("TANH", {"version": 9}, Kind.REFUSED, Kind.REFUSED),
+        ("STABLEHLO_SORT", {}, Kind.REFUSED, Kind.REFUSED),
+        ("CUSTOM", {"customCode": "FlexErf"}, Kind.REFUSED, Kind.REFUSED),
+        ("CUSTOM", {"customCode": "TFLite_Detection_PostProcess"}, Kind.FALLBACK, None),
+        ("CUSTOM", {"customCode": "Resampler"}, Kind.UNVERIFIED, Kind.REFUSED),
+        ("LSTM", {}, Kind.UNVERIFIED, None),
+        ("GELU", {"builtinCode": 999}, Kind.UNVERIFIED, Kind.UNVERIFIED),
+        ("CONV_2D", {}, Kind.UNVERIFIED, None),
+    ],
+)
+def test_ops_that_are_missing_or_unknown(read, op, code, on_gpu, on_cpu):
+    model = read(models.one_op(op, **code))
+    for backend, kind in [(GPU, on_gpu), (CPU, on_cpu)]:
+        assert [finding.kind for finding in findings(model, backend)] == [kind] * bool(kind)
+
+
+def test_scales_that_do_not_fit_their_axis(written, read):
+    def spoil(model):
+        given = model.subgraphs[0].tensors[2].quantization
+        given.scale, given.zeroPoint, given.quantizedDimension = [1.0] * 4, [0] * 4, 3
+
+    image = X(1, 3, 3, 4, dtype="qint8")
+    model, _, _ = written(conv(image, C(4, 1, 1, 4, dtype="qint8"), C(4, dtype="qint32")))
+    spoiled = read(models.edited(model.path.read_bytes(), spoil))
+    for backend in (CPU, GPU):
+        assert findings(model, backend) == []
+        assert [finding.rule for finding in findings(spoiled, backend)] == ["litert.quantized-axis"]
+
+
+@pytest.mark.parametrize(
+    ("op", "rewrite"),
+    [
+        (Op("GATHER", X(1, 5, 8), V([0, 2]), axis=1), ""),
+        (Op("TOPK_V2", X(1, 8), V(2), out="float32 int32"), ""),
+        (Op("PACK", X(1, 8), X(1, 8), values_count=2, axis=1), ""),
+        (Op("SPLIT", V(1), X(1, 8), out="float32 float32", num_splits=2), ""),
+        (Op("RESIZE_BILINEAR", X(1, 2, 2, 4), V([5, 5]), align_corners=True), "resize_by_matmul"),
+        (
+            Op(
+                "TRANSPOSE_CONV",
+                V([1, 4, 4, 4]),
+                C(4, 2, 2, 4),
+                X(1, 2, 2, 4),
+                out="float32",
+                stride_w=2,
+                stride_h=2,
+            ),
+            "zero_stuff_conv_transpose",
+        ),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_the_conservative_profile_bans_what_this_accelerator_runs(written, op, rewrite):
+    model, _, _ = written(op)
+    assert findings(model) == []
+    (finding,) = findings(model, profile="conservative")
+    assert (finding.kind, finding.op, finding.rewrite) == (Kind.POLICY, op.name, rewrite)
+
+
+def test_the_conservative_profile_keeps_the_accelerator_s_rules(written):
+    resized = Op("RESIZE_BILINEAR", X(1, 2, 2, 4), V([5, 5]), half_pixel_centers=True)
+    assert findings(written(resized)[0], profile="conservative") == []
+    (finding,) = findings(written(Op("ADD", X(3, 4), C(3, 4)))[0], profile="conservative")
+    assert finding.kind is Kind.WRONG
