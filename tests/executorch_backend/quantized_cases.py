@@ -88,6 +88,7 @@ def cases():
             config=per_channel,
         ),
         "4-bit groups": _in_groups(nn.Linear(64, 8), four_bits, ROWS),
+        "4-bit groups, one row": _in_groups(nn.Linear(64, 8), four_bits, ROWS[:1]),
         "dynamic activations": _in_groups(nn.Linear(64, 8), dynamic, ROWS),
         "embedding": _in_groups(nn.Embedding(3, 64), four_bits, IDS),
     }

@@ -138,4 +138,4 @@ def test_an_op_with_no_kernel_is_refused_by_the_profile_and_by_the_runtime(tmp_p
     with opened(model, "portable") as artifact:
         for result in (artifact.check_rules(static=True), artifact.check_load()):
             assert rules(result) == {(Kind.REFUSED, "executorch.missing-kernel")}
-            assert "test_cpu_runtime.py:" in result.describe()
+            assert "at programs.py:" in result.describe()

@@ -92,7 +92,7 @@ def test_nothing_stays_patched_whether_it_succeeds_or_fails(tmp_path):
         lower(tmp_path / "net.pte", Fn(lambda x: torch.linalg.qr(x)[0]), [X])
     (finding,) = caught.value.findings
     assert (finding.rule, finding.op) == ("executorch.lowering", "aten.linalg_qr.default")
-    assert "test_lowering.py:" in finding.where[0]
+    assert "programs.py:" in finding.where[0]
     assert _globals() == before
 
 

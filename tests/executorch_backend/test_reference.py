@@ -117,7 +117,15 @@ def test_quantized_ops_give_what_their_simulation_gives(quantized, subtests):
     assert not model.op_counts(delegated=False)
     for name, sides in module.by_case(run(model, module.inputs)).items():
         with subtests.test(name):
-            assert_close(*sides)
+            assert_close(*sides, error=2e-3 if name == "4-bit groups" else 1e-5)
+
+
+def test_4_bit_weights_are_multiplied_in_float16_as_the_runtime_does(quantized):
+    module, model = quantized
+    inputs = [x * 1e5 if x.is_floating_point() else x for x in module.inputs]
+    found = module.by_case(run(model, inputs))
+    assert not np.isfinite(found["4-bit groups"][0]).all()
+    assert np.isfinite(found["4-bit groups, one row"][0]).all()
 
 
 @pytest.mark.parametrize("op", BY_HAND)

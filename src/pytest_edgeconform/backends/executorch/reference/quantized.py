@@ -38,12 +38,20 @@ def linear_qcs4w(x: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
     return _linear(x, _nibbles(packed, low_first=False) * scales.reshape(-1, 1), None)
 
 
+def _grouped(width: int, packed: Tensor, scales: Tensor, group: int) -> Tensor:
+    """The weights, in the dtype of their scales."""
+    factors = scales.t()[: len(packed)].repeat_interleave(int(group), 1)[:, :width]
+    return _nibbles(packed, low_first=True)[:, :width].to(scales.dtype) * factors
+
+
 def linear_q4gsw(
     x: Tensor, packed: Tensor, scales: Tensor, group: int, bias: Tensor | None
 ) -> Tensor:
+    """An adapter that has float16 multiplies in it, unless the shader for one row applies."""
     width = x.shape[-1]
-    factors = scales.t()[: len(packed)].repeat_interleave(int(group), 1)[:, :width]
-    return _linear(x, _nibbles(packed, low_first=True)[:, :width] * factors, bias)
+    if width % 16 == 0 and (x.numel() > width or group % 8):
+        x, scales = x.half(), scales.half()
+    return _linear(x.float(), _grouped(width, packed, scales, group).float(), bias)
 
 
 def choose_qparams(x: Tensor, *options: Any) -> Sequence[Tensor]:
@@ -60,7 +68,8 @@ def linear_dq8ca_q4gsw(
 ) -> Tensor:
     scale, zero = (row.reshape(*x.shape[:-1], 1) for row in (scale, zero))
     levels = (torch.round(x / scale) + zero).clamp(-128, 127)
-    return linear_q4gsw(dequantize(levels, scale, zero), packed, *rest)
+    *weights, bias = rest
+    return _linear(dequantize(levels, scale, zero), _grouped(x.shape[-1], packed, *weights), bias)
 
 
 def embedding_q4gsw(
