@@ -86,7 +86,7 @@ def _makes_new_tensors(op: Any) -> bool:
 def _describe(value: Any, mode: FakeTensorMode) -> Hashable:
     kind = type(value)
     if kind in _PLAIN:
-        return kind, value
+        return kind.__name__, value
     if kind is float:
         return repr(value)
     if isinstance(value, list | tuple):

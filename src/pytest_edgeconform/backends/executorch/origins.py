@@ -63,7 +63,7 @@ def origins(
     calls: dict[str, deque[tuple[fx.GraphModule, fx.Node]]] = defaultdict(deque)
     for kernel, module, call in _calls(emitted):
         calls[kernel].append((module, call))
-    found = {}
+    found: dict[str, Origin] = {}
     for node in method.nodes:
         if not (queue := calls[node.attributes.get("kernel", "delegate")]):
             continue

@@ -76,7 +76,7 @@ def _code_on_demand() -> Iterator[None]:
 
         module._code = ""  # Only debug logs read it.
         # Every graph module has a class of its own.
-        type(module).forward = forward  # type: ignore[method-assign]
+        type(module).forward = forward
         return None
 
     code = property(lambda module: recompile(module).src)
@@ -131,7 +131,7 @@ def _no_idle_decomposition() -> Any:
     def run(program: ExportedProgram, decomp_table: Any = None, **options: Any) -> ExportedProgram:
         if decomp_table and program in decomposed and _is_final(program, decomp_table):
             return program
-        result = decompose(program, decomp_table, **options)
+        result: ExportedProgram = decompose(program, decomp_table, **options)
         if decomp_table:
             decomposed.add(result)
         return result

@@ -48,7 +48,7 @@ class ReferenceRunner:
         loaded = self._methods[method]
         with evaluating(lambda: loaded.current):
             for node, read in loaded.trace(to_values(loaded.graph.inputs, inputs)):
-                sources = [tensor and to_array(read(tensor)) for tensor in node.inputs]
+                sources = [to_array(read(tensor)) if tensor else None for tensor in node.inputs]
                 yield node, sources, [to_array(read(tensor)) for tensor in node.outputs]
 
     def close(self) -> None:

@@ -14,11 +14,11 @@ _LEAST_SCALE = 6.1e-5
 
 
 def quantize(x: Tensor, scale: Any, zero: Any, low: int = -128, high: int = 127, *_: Any) -> Tensor:
-    return (torch.round(x * (1 / scale)) + zero).clamp(low, high)
+    return torch.clamp(torch.round(x * (1 / scale)) + zero, low, high)
 
 
 def dequantize(x: Tensor, scale: Any, zero: Any, *_: Any) -> Tensor:
-    return (x.float() - zero) * scale
+    return torch.mul(x.float() - zero, scale)
 
 
 def _nibbles(packed: Tensor, low_first: bool) -> Tensor:
