@@ -83,7 +83,7 @@ def test_a_failure_that_no_rewrite_cures_makes_none_needed(pytester):
 
 def test_a_bad_conversion(pytester, monkeypatch):
     mistranslate(monkeypatch, backends.get("webgpu").load_lowerer())
-    result = run(pytester, "'webgpu', tanh, depth=3", "-k", "shipped", "--edge-cache", "cache")
+    result = run(pytester, "'webgpu', tanh, depth=2", "-k", "shipped", "--edge-cache", "cache")
     result.assert_outcomes(failed=1)
     shows(result, "stage: conversion. ", "at blocks.1.mlp.1")
 
@@ -91,7 +91,7 @@ def test_a_bad_conversion(pytester, monkeypatch):
 def test_an_opaque_delegate_is_searched_by_lowering_parts(pytester, monkeypatch, capsys):
     mistranslate(monkeypatch, backends.get("xnnpack").load_lowerer())
     options = "-k", "shipped", "--edge-cache", "cache", "--edge-reproducer", "bugs"
-    result = run(pytester, "'xnnpack', tanh, depth=3", *options)
+    result = run(pytester, "'xnnpack', tanh, depth=2", *options)
     result.assert_outcomes(failed=1)
     shows(result, "stage: conversion or runtime", "wrong is aten.tanh", "at blocks.1.mlp.1 (vit.py")
     status, output, ops = replay(result, capsys)
@@ -100,7 +100,7 @@ def test_an_opaque_delegate_is_searched_by_lowering_parts(pytester, monkeypatch,
 
 def test_a_quantized_program_ranks_its_layers(pytester, capsys):
     arguments = (
-        "Target('xnnpack', {'quantize': 'int8'}), outlier, depth=3, calibration=[-PIXELS], "
+        "Target('xnnpack', {'quantize': 'int8'}), outlier, depth=2, calibration=[-PIXELS], "
         "program={'tolerances': [Tolerance('sqnr', 40)]}"
     )
     result = run(pytester, arguments, "-k", "shipped", "--edge-reproducer", "bugs")

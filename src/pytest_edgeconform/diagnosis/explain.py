@@ -143,7 +143,7 @@ def _first_node(
 
         node = onnx.bisect(artifact.model, artifact.settings, inputs, name == "onnx-webgpu")
     else:
-        yield from source.first_node() if source else ()
+        yield from (_with_known_cure(artifact, f) for f in (source.first_node() if source else ()))
         return
     if node is None:
         yield NO_NODE
@@ -162,7 +162,11 @@ def _call(node: Node) -> str:
 def _with_known_cure(artifact: Artifact, finding: Finding) -> Finding:
     profile = artifact.backend.load_profile(artifact.settings)
     for known in profile.findings(artifact.model) if profile else ():
-        if known.kind is Kind.WRONG and finding.nodes[0] in known.nodes:
+        # An op of the exported graph is no node of the file, and is known by its place.
+        same = {*finding.nodes} & {*known.nodes} or (
+            not finding.nodes and {*finding.where} & {*known.where}
+        )
+        if known.kind is Kind.WRONG and same:
             return replace(finding, remedy=known.remedy, rewrite=known.rewrite)
     return finding
 

@@ -105,8 +105,7 @@ def of_file(build: Build, name: str, sample: str, precision: str) -> list[Findin
         else:
             yield from _of_floats(build, name, sample, precision)
 
-    with progress.step(f"diagnosing {name} on {sample}"):
-        return attempt("find the stage", diagnose)
+    return attempt("find the stage", diagnose)
 
 
 def _accounts_for(between: Outputs, obtained: Outputs, expected: Outputs) -> bool:
