@@ -59,6 +59,8 @@ FP16_ARITHMETIC = Tolerance(
     precision="fp16",
 )
 FP16_WEIGHTS = Tolerance("error", 5e-3, "the weights are rounded to float16", precision="fp32")
+#: For both lossy rewrites together, which may lose no more than the worse of them is allowed.
+BOTH_LOSSY = [replace(limit, precision="lossy") for limit in rewrites.drop_align_corners.budget]
 
 
 def whole_patches(text: str) -> Size:
@@ -81,7 +83,7 @@ def programs(size: Size, photos: str | None) -> list[Program]:
         module=model.Monocular,
         feed=lambda photo: photo.pixels(size),
         reference=upstream_depth,
-        tolerances=[FP16_ARITHMETIC, *depth.DEPTH_METRICS],
+        tolerances=[FP16_ARITHMETIC, *BOTH_LOSSY, *depth.DEPTH_METRICS],
         goldens=depth.golden_photos(photos),
         golden_step=4,
         pictures=depth.depth_pictures,

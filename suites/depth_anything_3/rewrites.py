@@ -76,7 +76,7 @@ def drop_uv_embedding(net: Any) -> int:
 def _unaligned(scope: Scope, *args: Any, align_corners: bool | None, **options: Any) -> Any:
     if not align_corners:
         return NotImplemented
-    return functional.interpolate(*args, align_corners=False, **options)
+    return functional.interpolate(*args, **options | {"align_corners": False})
 
 
 drop_align_corners = replace_calls(

@@ -52,6 +52,8 @@ PINS = {
     ),
 }
 
+_UNMEASURED = "the default is set from the stand-in; the floor for real weights is unmeasured"
+
 
 def _size(text: str) -> Size:
     if min(size := Size.parse(text)) < PATCH:
@@ -68,6 +70,7 @@ def programs(
     size: Size,
     preprocess: str,
     min_sqnr: float,
+    min_correlation: float,
     quick: bool,
     photos: str | None,
     golden: Path | None,
@@ -75,12 +78,11 @@ def programs(
 ) -> list[Program]:
     size = samples.input_size(size, preprocess, next(iter(samples.scored(photos, quick).values())))
     height, width = (side - side % PATCH for side in size)
-    floor = Tolerance(
-        "sqnr",
-        min_sqnr,
-        "the default is set from the stand-in; the floor for real weights is unmeasured",
-        precision="quantized",
-    )
+    # Depth is far from zero, so a flat map scores up to 15 dB: SQNR alone cannot gate it.
+    floors = [
+        Tolerance(metric, least, _UNMEASURED, precision="quantized")
+        for metric, least in (("sqnr", min_sqnr), ("correlation", min_correlation))
+    ]
     program = Program(
         "depth",
         file="depthanything_v2_small_qnn" if backend == "qnn" else "depth_v2s",
@@ -90,7 +92,7 @@ def programs(
             sample, size, preprocess, None if standin else snapshot
         ),
         reference=upstream_depth,
-        tolerances=[floor, *depth.DEPTH_METRICS],
+        tolerances=[*floors, *depth.DEPTH_METRICS],
         goldens=[*([] if quick else depth.golden_photos(photos)), *([golden] if golden else [])],
         golden_step=4,
         prebuilt=pte,
@@ -130,7 +132,8 @@ recipe = Recipe(
         Param("size", Size(224, 224), "the input's size", parse=_size),
         Param("attn", "eager", "sdpa splits the delegate", ["eager", "sdpa"]),
         Param("preprocess", "resize", "processor keeps the aspect ratio", ["resize", "processor"]),
-        Param("min_sqnr", 12.0, "the least SQNR of a quantized file, in dB"),
+        Param("min_sqnr", 15.0, "the least SQNR of a quantized file, in dB"),
+        Param("min_correlation", 0.75, "its least correlation with the float model"),
         Param("quick", False, "one random input in place of photos, and another to calibrate"),
         depth.PHOTOS,
         Param("calibration", None, "a folder of photos to calibrate on", local=True),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -67,7 +67,7 @@ def source_image(inputs: Array) -> Image.Image:
     return Image.fromarray((rgb.clip(0, 1) * 255).round().astype(np.uint8))
 
 
-def _processed(image: Image.Image, size: Size, snapshot: Path | None) -> Any:
+def _processed(image: Image.Image, size: Size, snapshot: Path | None) -> Array:
     from transformers import DPTImageProcessorPil
 
     if snapshot:
@@ -79,4 +79,4 @@ def _processed(image: Image.Image, size: Size, snapshot: Path | None) -> Any:
             image_mean=IMAGENET_MEAN,
             image_std=IMAGENET_STD,
         )
-    return processor(image, size=size._asdict(), return_tensors="np")["pixel_values"]
+    return np.asarray(processor(image, size=size._asdict(), return_tensors="np")["pixel_values"])

@@ -46,7 +46,7 @@ def weights(variant: str) -> Pin:
 def _bilinear(scope: Scope, *args: Any, mode: str, **options: Any) -> Any:
     if mode != "bicubic":
         return NotImplemented
-    return functional.interpolate(*args, mode="bilinear", **options)
+    return functional.interpolate(*args, **options | {"mode": "bilinear"})
 
 
 _WHY = "older TensorRT has no cubic Resize"

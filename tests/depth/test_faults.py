@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from pytest_edgeconform import Rewrite, Tolerance
+from pytest_edgeconform.checks.compare import compare
 from pytest_edgeconform.recipes import files, numbers
 from pytest_edgeconform.rewrites import RewriteError, fold_layer_scale
 from suites.depth_anything_3 import rewrites
@@ -70,6 +72,13 @@ def test_a_lossy_rewrite_is_held_to_its_budget(eager_da3, lossy):
     assert "mean_rel against upstream is" in over.describe()
 
 
+def test_the_two_lossy_rewrites_can_be_chosen_together():
+    with small.build(da3, size="84x112", resize="unaligned", uv_embedding="drop") as build:
+        result = numbers.eager(build, "depth", "coffee")
+    assert result.passed, result.describe()
+    assert result.measurements[0].value > 0.01
+
+
 def test_sdpa_splits_depth_anything_v2():
     with small.build(small.V2, size=28, attn="sdpa") as build:
         text = build.artifact("depth").check_coverage().describe()
@@ -83,6 +92,15 @@ def test_the_opset_is_part_of_metric3ds_contract(opset, faults):
         assert files.contract(build, "metric3d_vit_small").passed
         findings = build.artifact("metric3d_vit_small").check_coverage().findings
     assert [finding.message for finding in findings] == faults
+
+
+def test_a_nearly_flat_quantized_map_fails_whatever_its_sqnr():
+    with small.build(small.V2) as build:
+        floors = build.variant.program("depth").tolerances
+    depth = np.linspace(4, 6, 64, dtype=np.float32)
+    flat = 5 + np.resize(np.float32([0.01, -0.01]), 64)
+    found = compare({"d": flat}, {"d": depth}, precision="quantized", tolerances=floors)
+    assert {one.metric for one in found.measurements if not one.passed} == {"correlation"}
 
 
 def test_a_mask_that_hides_tokens_is_not_skipped():
