@@ -4,22 +4,14 @@ from pathlib import Path
 
 from patch_codec import CHECKPOINT, PatchCodec, patches
 
-from pytest_edgeconform import (
-    ConformanceSuite,
-    Param,
-    Program,
-    Recipe,
-    Target,
-    load_weights,
-    photos,
-)
+import pytest_edgeconform as edge
 
 
 def programs(rows):
     codes = {"code": f"float32[{rows},8]", "mean": f"float32[{rows},1]"}
     image, dynamic = f"float32[{rows},48]", {"n": (2, 1024)} if rows == "n" else {}
     return [
-        Program(
+        edge.Program(
             "encoder",
             {"patches": image},
             codes,
@@ -27,7 +19,7 @@ def programs(rows):
             dynamic=dynamic,
             feed=lambda sample: patches(*sample),
         ),
-        Program(
+        edge.Program(
             "decoder",
             codes,
             {"restored": image},
@@ -39,21 +31,21 @@ def programs(rows):
     ]
 
 
-recipe = Recipe(
+recipe = edge.Recipe(
     name="codec",
-    load=lambda: load_weights(PatchCodec(), CHECKPOINT),
-    params=[Param("rows", "n", "n for any number of patches, or 96", choices=["n", "96"])],
+    load=lambda: edge.load_weights(PatchCodec(), CHECKPOINT),
+    params=[edge.Param("rows", "n", "n for any number of patches, or 96", choices=["n", "96"])],
     programs=programs,
     samples=lambda rows: {
-        "coffee": (photos()["coffee"], (32, 48)),
-        "chelsea": (photos()["chelsea"], (20, 28) if rows == "n" else (32, 48)),
+        "coffee": (edge.photos()["coffee"], (32, 48)),
+        "chelsea": (edge.photos()["chelsea"], (20, 28) if rows == "n" else (32, 48)),
     },
     # WebGPU's mean is right only at the largest size, and litert-torch takes no dynamic one.
     backends=["xnnpack", "onnx", "onnx-webgpu"]
-    + [Target(name, params={"rows": "96"}) for name in ("webgpu", "litert-gpu", "litert-cpu")],
+    + [edge.Target(name, params={"rows": "96"}) for name in ("webgpu", "litert-gpu", "litert-cpu")],
 )
 
 
-class TestCodec(ConformanceSuite):
+class TestCodec(edge.ConformanceSuite):
     recipe = recipe
     snapshots = Path(__file__).parent / "snapshots"

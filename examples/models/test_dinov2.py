@@ -2,45 +2,36 @@
 
 from pathlib import Path
 
+from hub_pins import DINOV2
 from transformers import Dinov2Model
 
-from pytest_edgeconform import (
-    ConformanceSuite,
-    Pin,
-    Program,
-    Recipe,
-    Tolerance,
-    from_pretrained,
-    photos,
-)
+import pytest_edgeconform as edge
 from pytest_edgeconform.rewrites import explicit_attention, fold_constants, fold_layer_scale
 
-recipe = Recipe(
+both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
+cause = "fp16 rounding builds up over 12 layers; no node is wrong, and no value overflows"
+
+program = edge.Program(
+    "backbone",
+    inputs={"pixel_values": "float32[1,3,112,168]"},
+    outputs={"last_hidden_state": "float32[1,97,384]", "pooler_output": "float32[1,384]"},
+    feed=lambda photo: photo.pixels((112, 168)),
+    tolerances=[edge.Tolerance("cosine", 0.999, outputs=["pooler_output"])],
+)
+recipe = edge.Recipe(
     name="dinov2",
-    pin=Pin(
-        "facebook/dinov2-small",
-        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-        {
-            "config.json": None,
-            "model.safetensors": "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-        },
-    ),
-    load=lambda folder: from_pretrained(Dinov2Model, folder),
+    pin=DINOV2,
+    load=lambda folder: edge.from_pretrained(Dinov2Model, folder),
     rewrites=[explicit_attention, fold_layer_scale, fold_constants],
-    programs=[
-        Program(
-            "backbone",
-            inputs={"pixel_values": "float32[1,3,112,168]"},
-            outputs={"last_hidden_state": "float32[1,97,384]", "pooler_output": "float32[1,384]"},
-            feed=lambda photo: photo.pixels((112, 168)),
-            tolerances=[Tolerance("cosine", 0.999, outputs=["pooler_output"])],
-        )
+    programs=[program],
+    samples=edge.photos("coffee"),
+    backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
+    known_failures=[
+        edge.KnownFailure("litert-gpu", ["shipped"], "error builds up", cause, precision="fp16")
     ],
-    samples=photos("coffee"),
-    backends=["webgpu", "xnnpack", "litert-gpu", "litert-cpu", "onnx", "onnx-webgpu"],
 )
 
 
-class TestDinov2(ConformanceSuite):
+class TestDinov2(edge.ConformanceSuite):
     recipe = recipe
     snapshots = Path(__file__).parent / "snapshots"

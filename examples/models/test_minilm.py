@@ -2,17 +2,10 @@
 
 from pathlib import Path
 
+from hub_pins import MINILM
 from transformers import AutoTokenizer, BertModel
 
-from pytest_edgeconform import (
-    ConformanceSuite,
-    Param,
-    Pin,
-    Program,
-    Recipe,
-    Target,
-    from_pretrained,
-)
+import pytest_edgeconform as edge
 from pytest_edgeconform.fuzz import token_padding_result, token_sequences
 from pytest_edgeconform.rewrites import broadcast_padding_mask, explicit_attention, fold_constants
 
@@ -23,21 +16,14 @@ def tokenize(text, snapshot, length):
     return {name: array.astype("int32") for name, array in tokens.items()}
 
 
-recipe = Recipe(
+recipe = edge.Recipe(
     name="minilm",
-    pin=Pin(
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-        {
-            **dict.fromkeys(["config.json", "tokenizer.json", "tokenizer_config.json"]),
-            "model.safetensors": "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
-        },
-    ),
-    load=lambda folder: from_pretrained(BertModel, folder),
-    params=[Param("length", "32", "the padded length, or n for a dynamic one")],
+    pin=MINILM,
+    load=lambda folder: edge.from_pretrained(BertModel, folder),
+    params=[edge.Param("length", "32", "the padded length, or n for a dynamic one")],
     rewrites=[broadcast_padding_mask, explicit_attention, fold_constants],
     programs=lambda length: [
-        Program(
+        edge.Program(
             "encoder",
             inputs=dict.fromkeys(["input_ids", "attention_mask"], f"int32[1,{length}]"),
             outputs={"last_hidden_state": f"float32[1,{length},384]"},
@@ -50,11 +36,11 @@ recipe = Recipe(
         "long": "The night train to Vienna was late, so we waited in the cafe and played chess.",
     },
     backends=["webgpu", "litert-gpu", "litert-cpu", "onnx-webgpu"]
-    + [Target(name, params={"length": "n"}) for name in ("xnnpack", "onnx")],
+    + [edge.Target(name, params={"length": "n"}) for name in ("xnnpack", "onnx")],
 )
 
 
-class TestMiniLM(ConformanceSuite):
+class TestMiniLM(edge.ConformanceSuite):
     recipe = recipe
     snapshots = Path(__file__).parent / "snapshots"
 

@@ -2,6 +2,7 @@
 
 from pytest_edgeconform.rewrites.attention import broadcast_padding_mask, explicit_attention
 from pytest_edgeconform.rewrites.base import Rewrite, RewriteError, rewrite
+from pytest_edgeconform.rewrites.broadcasts import flatten_constant_operand
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
@@ -30,6 +31,7 @@ __all__ = [
     "centre_group_norm",
     "contiguous_outputs",
     "explicit_attention",
+    "flatten_constant_operand",
     "flatten_layer_norm",
     "fold_constants",
     "fold_layer_scale",

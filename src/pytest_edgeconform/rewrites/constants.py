@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.base import rewrite
-from pytest_edgeconform.rewrites.calls import Scope
+from pytest_edgeconform.rewrites.calls import Handlers, Scope
 from pytest_edgeconform.rewrites.record import label, script_tracing, tensors_in, tracing
 
 _WRITES = re.compile(r".*[^_]_|__set(item)?__|__i(?!n(vert|t|dex)__|ter__)\w+__")
@@ -35,11 +35,6 @@ def _varies(argument: object) -> bool:
     if isinstance(argument, tuple):
         return any(map(_varies, argument))
     return argument is _DATA or isinstance(argument, torch.SymInt | torch.SymFloat | torch.SymBool)
-
-
-def _left_only(operands: Sequence[Tensor], known: Sequence[object]) -> bool:
-    """Whether both are matrices, and the first alone is a constant."""
-    return min(each.dim() for each in operands) > 1 and known[1] is _DATA is not known[0]
 
 
 @dataclass(eq=False)
@@ -68,25 +63,26 @@ class _Made:
             return thread.submit(make).result()
 
 
-class _Folding(Scope):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__(model, "fold_constants", {}, {})
+class Tracking(Scope):
+    """A scope that knows which tensors no input decides. Its handlers get only the other calls."""
+
+    def __init__(self, model: nn.Module, name: str, handlers: Handlers, watch: Handlers) -> None:
+        super().__init__(model, name, handlers, watch)
         self._weights: dict[str, Tensor] = {}
         #: The weights and stored constants that this run relies on, each with its version.
         self._relied_on: list[tuple[Tensor, int]] = []
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return self._known(tensor) is not _DATA
 
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
         if script_tracing() or "out" in kwargs or kwargs.get("inplace"):
             return func(*args, **kwargs)
-        if _WRITES.fullmatch(name):
-            return func(*args[:1], *self._stored(args[1:]), **kwargs)
         known = tree_map_only(Tensor, self._known, (self._forms(name, args), kwargs))
         random = _UNDETERMINED.search(name) or kwargs.get("training")
-        if random or any(map(_varies, tree_leaves(known))):
-            if name in _PRODUCTS and len(args) == 2 and _left_only(args, known[0]):
-                return self._transposed_product(*args)
-            return func(*self._stored(args), **self._stored(kwargs))
+        if random or _WRITES.fullmatch(name) or any(map(_varies, tree_leaves(known))):
+            return self.on_data(func, args, kwargs)
         result = func(*args, **kwargs)
         for index, tensor in enumerate(tensors_in(result)):
             # ``x.to(x.dtype)`` is ``x`` itself, which may be data.
@@ -94,10 +90,9 @@ class _Folding(Scope):
                 self.note(tensor, _Made(func, known[0], known[1], index))
         return result
 
-    def _transposed_product(self, constant: Tensor, data: Tensor) -> Tensor:
-        """LiteRT's GPU accelerator refuses a constant on the left of a matrix product."""
-        right: Tensor = self._stored(self.call(torch.transpose, (constant, -2, -1), {}))
-        return (data.transpose(-2, -1) @ right).transpose(-2, -1).contiguous()
+    def on_data(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What a call returns whose result is not a constant."""
+        return super().call(func, args, kwargs)
 
     def _forms(self, name: str, args: Sequence[Any]) -> list[Any]:
         """The arguments, with zeros in place of a tensor whose values the call does not read."""
@@ -127,6 +122,19 @@ class _Folding(Scope):
         self._relied_on.append((tensor, version))
         return tensor
 
+
+class _Folding(Tracking):
+    def on_data(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = getattr(func, "__name__", "")
+        if _WRITES.fullmatch(name):
+            return func(*args[:1], *self._stored(args[1:]), **kwargs)
+        matrices = name in _PRODUCTS and len(args) == 2 and min(each.dim() for each in args) > 1
+        if matrices and self.is_constant(args[0]):
+            # LiteRT's GPU accelerator refuses a constant on the left.
+            right = self._stored(self.call(torch.transpose, (args[0], -2, -1), {}))
+            return (args[1].transpose(-2, -1) @ right).transpose(-2, -1).contiguous()
+        return func(*self._stored(args), **self._stored(kwargs))
+
     def _stored(self, arguments: Any) -> Any:
         def stored(tensor: Tensor) -> Tensor:
             made = self.fact(tensor, _Made)
@@ -153,4 +161,4 @@ class _Folding(Scope):
 
 @rewrite("the graph computes constants with ops that the runtime lacks or gets wrong")
 def fold_constants(model: nn.Module) -> int:
-    return _Folding(model).cover("")
+    return _Folding(model, "fold_constants", {}, {}).cover("")
