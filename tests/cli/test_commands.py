@@ -1,12 +1,14 @@
 """``inspect``, ``diff``, ``init``, ``doctor``, ``pin`` and ``cache``."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from pytest_edgeconform import backends
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.recipes.cache import Cache
@@ -135,3 +137,10 @@ def test_cache_is_shown_and_pruned(edgeconform):
     assert "1 lowering, 1.0 MB" in edgeconform.out
     assert edgeconform("cache", "--dir=cache", "--prune=0") == 0
     assert "0 lowerings" in edgeconform.out
+
+
+def test_a_backend_from_another_package_names_its_own_install_command(edgeconform, monkeypatch):
+    theirs = replace(backends.get("onnx"), runner="absent:open", run_extra="npu", package="acme")
+    monkeypatch.setattr(backends, "get", lambda _: theirs)
+    assert edgeconform("doctor", "--backend=acme") == 2
+    assert "pip install 'acme[npu]'" in edgeconform.out

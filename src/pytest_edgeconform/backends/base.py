@@ -134,6 +134,8 @@ class Backend:
     run_settings: tuple[Param, ...] = ()
     #: Whether lowering twice gives the same bytes.
     reproducible: bool = True
+    #: The distribution that has the backend's extras, where it is not this one.
+    package: str | None = None
 
     @property
     def params(self) -> tuple[Param, ...]:
@@ -165,6 +167,11 @@ class Backend:
         runner: Runner = self._load(self.runner, "running", self.run_extra)(model, settings, policy)
         return runner
 
+    def install_hint(self, extra: str) -> str:
+        if self.package is None:
+            return install_hint(extra)
+        return f"pip install '{self.package}[{extra}]'" if extra else f"pip install {self.package}"
+
     def _load(self, name: str, action: str, extra: str) -> Any:
         try:
             # With no colon, a failed import would be taken for a missing attribute.
@@ -172,5 +179,5 @@ class Backend:
         except ImportError as error:
             raise Unavailable(
                 f"{action} for {self.name} needs a package that cannot be imported ({error}); "
-                f"install it with: {install_hint(extra)}"
+                f"install it with: {self.install_hint(extra)}"
             ) from error

@@ -16,7 +16,7 @@ from pytest_edgeconform import backends
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.cli.output import CONFORMS, UNCHECKED, say
-from pytest_edgeconform.errors import EdgeError, install_hint
+from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.params import pairs
@@ -41,8 +41,8 @@ def run(args: Namespace) -> int:
         except EdgeError as error:
             say(f"  run:   no; {error}".replace("\n", "\n         "))
             status = UNCHECKED if args.backend else status
-        missing = ", ".join(dict.fromkeys(_missing(backend.lower_extra)))
-        advice = f"no; it needs {missing}: {install_hint(backend.lower_extra)}"
+        missing = ", ".join(dict.fromkeys(_missing(backend)))
+        advice = f"no; it needs {missing}: {backend.install_hint(backend.lower_extra)}"
         say(f"  lower: {advice if missing else 'its packages are installed'}")
     return status
 
@@ -58,10 +58,11 @@ def _probe(backend: Backend, settings: dict[str, object]) -> str:
     return f"at level {result.level}; {result.adapter}"
 
 
-def _missing(extra: str) -> Iterator[str]:
-    """The distributions of an extra that are absent, or of a version that it does not allow."""
-    for needed in map(Requirement, metadata.requires(_DISTRIBUTION) or ()):
-        if needed.marker is None or not needed.marker.evaluate({"extra": extra}):
+def _missing(backend: Backend) -> Iterator[str]:
+    """The distributions that lowering needs and that are absent, or of another version."""
+    own = next(iter(metadata.distributions(name=backend.package or _DISTRIBUTION)), None)
+    for needed in map(Requirement, (own and own.requires) or ()):
+        if needed.marker is None or not needed.marker.evaluate({"extra": backend.lower_extra}):
             continue
         found = [one.version for one in metadata.distributions(name=needed.name)]
         if not (found and needed.specifier.contains(found[0], prereleases=True)):

@@ -156,7 +156,10 @@ class Model:
     details: Mapping[str, Any] = field(default_factory=dict)
 
     def nodes(self, *, delegated: bool = True) -> Iterator[Node]:
-        """Every node once, subgraphs included, and payloads too unless ``delegated`` is off."""
+        """Every node once, subgraphs included, and payloads too unless ``delegated`` is off.
+
+        A graph's own nodes come first, and then the graphs that they call, in the same order.
+        """
         pending = list(reversed(list(self.methods.values())))
         seen: set[Graph] = set()
         while pending:
@@ -164,11 +167,13 @@ class Model:
             if graph in seen:
                 continue
             seen.add(graph)
+            called: list[Graph] = []
             for node in graph.nodes:
                 yield node
-                pending.extend(node.subgraphs)
+                called += node.subgraphs
                 if delegated and node.delegate and node.delegate.graph:
-                    pending.append(node.delegate.graph)
+                    called.append(node.delegate.graph)
+            pending += reversed(called)
 
     def delegates(self) -> list[Delegate]:
         return [node.delegate for node in self.nodes(delegated=False) if node.delegate]
