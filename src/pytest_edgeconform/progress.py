@@ -11,6 +11,7 @@ from contextlib import contextmanager
 FIRST, EVERY = 3.0, 20.0
 
 _listeners: list[Callable[[str], None]] = []
+_under_way: list[threading.Event] = []
 
 
 @contextmanager
@@ -32,7 +33,8 @@ def step(title: str, since: float | None = None) -> Iterator[None]:
     start, done = since or time.monotonic(), threading.Event()
 
     def say(state: str) -> None:
-        for listener in _listeners[-1:]:
+        # A step that has an inner one under way leaves the talking to it.
+        for listener in _listeners[-1:] if _under_way[-1:] == [done] else ():
             listener(f"{title}: {state} {time.monotonic() - start:.0f} s")
 
     def tick() -> None:
@@ -44,9 +46,11 @@ def step(title: str, since: float | None = None) -> Iterator[None]:
         say("ended after")
 
     ticker = threading.Thread(target=tick, daemon=True)
+    _under_way.append(done)
     ticker.start()
     try:
         yield
     finally:
         done.set()
         ticker.join()
+        _under_way.remove(done)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform import (
+    KnownFailure,
     Param,
     Photo,
     Pin,
@@ -168,6 +169,16 @@ recipe = Recipe(
         Param("attn", "et_vk", "et_vk means torch's SDPA off WebGPU", ["et_vk", "eager"]),
         Param("photos", None, "a folder of photos, in place of ours", local=True),
         Param("earlier_tables", None, "a folder of tables that ours must match", local=True),
+    ],
+    known_failures=[
+        KnownFailure(
+            "litert-gpu",
+            ["shipped"],
+            match="every value is in range",
+            reason="fp16 rounding in the patch embedding grows to an error of 3e-2; none overflows",
+            program="encoder",
+            precision="fp16",
+        ),
     ],
     recorded=[{}, {"prompt_tokens": 8, "backend": "webgpu"}],
 )

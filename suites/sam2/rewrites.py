@@ -134,7 +134,8 @@ def hide_repeated_pads(model: Any) -> int:
 
     def find_pads(module: Any, _: Any, given: dict[str, Any]) -> None:
         distance = (given["point_embeddings"][:, :, own_tokens:] - module.pad).abs().mean(-1)
-        is_pad = (2 - distance / PAD_MARGIN).clamp(0, 1)
+        # Not a clamp to 0 and 1, for which LiteRT's GPU has no kernel.
+        is_pad = (1 - (distance / PAD_MARGIN - 1).relu()).relu()
         repeated = is_pad[..., 1:] * is_pad[..., :-1]
         bias[:] = [F.pad(repeated * HIDDEN, (own_tokens + 1, 0)).unsqueeze(2)]
 

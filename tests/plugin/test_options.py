@@ -86,7 +86,8 @@ def test_the_fixtures(project):
     project.write(
         tests="""
         def test_own(
-            self, edge_snapshot, edge_program, edge_artifact, edge_runner, edge_manifest, edge_sample
+            self, edge_snapshot, edge_program, edge_artifact, edge_runner, edge_manifest,
+            edge_sample,
         ):
             assert edge_snapshot is None
             assert edge_artifact.model.path.name == edge_manifest["programs"]["net"]["file"]

@@ -13,9 +13,10 @@ from dataclasses import replace
 from suites.sam2 import model, rewrites, test_sam2
 from suites.sam2.recipe import chosen_rewrites, recipe
 
-def shallow(size):
-    backbone = {{"blocks_per_stage": [1, 1, 1, 1], "image_size": [size, size]}}
-    return model.Sam2Model(model.Sam2Config(vision_config={{"backbone_config": backbone}}))
+def shallow():
+    config = model.Sam2Config()
+    config.vision_config.backbone_config.blocks_per_stage = [1, 1, 1, 1]
+    return model.Sam2Model(config)
 
 def others(backend, attn):
     return [one for one in chosen_rewrites(backend, attn) if one.name != {rewrite!r}]
@@ -35,9 +36,14 @@ def check(project):  # noqa: F811
 
 
 def test_without_the_pool_rewrite_pools_stay_on_the_cpu(check):
-    more = "pin=None, load=shallow"
-    run = check("test_coverage and encoder", rewrite="pool_windows_as_one_image", more=more)
-    assert run.failed == {"coverage"}
+    # The partitioner takes a batch of windows if it is small enough for a texture.
+    run = check(
+        "test_coverage and encoder",
+        "--edge-param=size=256",
+        rewrite="pool_windows_as_one_image",
+        more="pin=None, load=shallow",
+    )
+    assert run.failed == {"coverage"}, run.text
     assert "max_pool2d" in run.text
     assert "backbone.blocks.1.attn" in run.text
 

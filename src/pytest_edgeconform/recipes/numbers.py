@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -141,10 +141,27 @@ def shipped(build: Build, name: str, sample: str, precision: str) -> Result:
     if not faithful:
         # The distance from upstream is measured, but would only repeat the message.
         del result.findings[told:]
-        result.findings += causes.of_file(build, name, sample, precision)
+        result.findings += _file_causes(build, name, sample, precision)
     elif not matches:
         result.findings += causes.of_module(build, name, sample)
     return result
+
+
+def _file_causes(build: Build, name: str, sample: str, precision: str) -> list[Finding]:
+    """A diagnosis can take minutes, so only the first sample that fails gets its own."""
+
+    def fails(other: str) -> bool:
+        obtained, module = build.shipped(name, other, precision), build.eager(name, other)
+        bounds = file_bounds(build, name, precision)
+        return not hold(build, name, build.result(""), obtained, module, bounds, "eager")
+
+    def diagnose() -> Iterator[Finding]:
+        first = next(filter(fails, build.variant.samples(build.variant.program(name))))
+        if first != sample:
+            yield Finding(Kind.CAUSE, "cause.sample", f"as diagnosed on {first}:")
+        yield from causes.of_file(build, name, first, precision)
+
+    return attempt("find the stage", diagnose)
 
 
 def pictures(build: Build, name: str, sample: str, precision: str) -> Sequence[Picture]:
