@@ -19,6 +19,10 @@ def log_mel(path, snapshot):
     )
 
 
+both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
+# fp16_safe_norm is no cure here: in torch, rounding each value to fp16 still gives an error of 3e-2.
+cause = "in fp16, the squares in the last three LayerNorms, or their sums, pass 65504"
+
 program = edge.Program(
     "encoder",
     inputs={"input_features": "float32[1,80,3000]"},
@@ -32,7 +36,10 @@ recipe = edge.Recipe(
     rewrites=[explicit_attention, fold_constants],
     programs=[program],
     samples={"speech": Path(__file__).parent / "data" / "speech.wav"},
-    backends=["webgpu", "xnnpack", "litert-gpu", "litert-cpu", "onnx", "onnx-webgpu"],
+    backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
+    known_failures=[
+        edge.KnownFailure("litert-gpu", ["shipped"], "fp16 overflow", cause, precision="fp16")
+    ],
 )
 
 

@@ -117,7 +117,12 @@ def count_by_assignment(net, x):
     return result
 
 
-@pytest.mark.parametrize("forward", [count_in_place, count_by_assignment])
+def read_after_writing(net, x):
+    net.count[:] = x[0]
+    return x * (net.count + 1)
+
+
+@pytest.mark.parametrize("forward", [count_in_place, count_by_assignment, read_after_writing])
 def test_state_is_refused(forward):
     with pytest.raises(RewriteError, match="writes to a weight"):
         rewritten(weighted(forward), noise(4), fold_constants)

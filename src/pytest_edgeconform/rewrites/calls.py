@@ -64,14 +64,21 @@ class Scope(Record):
         if self._running:
             return method(*args, **kwargs)
         # An exporter swaps the weights for fake ones, so they are known by path and found anew.
-        weights = chain(self.model.named_parameters(), self.model.named_buffers())
-        self._running, self._paths = True, {id(weight): path for path, weight in weights}
+        self._paths = {id(weight): path for path, weight in self.weights().items()}
+        self.begin()
+        self._running = True
         try:
             with _Mode(self):
                 result = method(*args, **kwargs)
             return self.finish(result)
         finally:
             self._running, self._paths, self._facts = False, {}, {}
+
+    def weights(self) -> dict[str, Tensor]:
+        return dict(chain(self.model.named_parameters(), self.model.named_buffers()))
+
+    def begin(self) -> None:
+        """Called before the outermost call."""
 
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """What a call of a torch function returns."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import torch
@@ -68,9 +67,15 @@ class Tracking(Scope):
 
     def __init__(self, model: nn.Module, name: str, handlers: Handlers, watch: Handlers) -> None:
         super().__init__(model, name, handlers, watch)
-        self._weights: dict[str, Tensor] = {}
+        #: Each weight with its version, as the last eager run began.
+        self._weights: dict[str, tuple[Tensor, int]] = {}
         #: The weights and stored constants that this run relies on, each with its version.
         self._relied_on: list[tuple[Tensor, int]] = []
+
+    def begin(self) -> None:
+        self._relied_on = []
+        if not tracing():
+            self._weights = {path: (each, each._version) for path, each in self.weights().items()}
 
     def is_constant(self, tensor: Tensor) -> bool:
         return self._known(tensor) is not _DATA
@@ -108,15 +113,10 @@ class Tracking(Scope):
     def _known(self, tensor: Tensor) -> object:
         """A real tensor or a ``_Made`` for a constant, and ``_DATA`` for any other tensor."""
         if path := self.path(tensor):
-            if not tracing():
-                self._weights = self._weights or self._named_weights()
             if path not in self._weights:
                 raise self.refuse("run the model eagerly once before exporting it")
-            return _Made(self._rely_on, [self._weights[path], self._weights[path]._version], {})
+            return _Made(self._rely_on, self._weights[path], {})
         return tensor if label(tensor) else self.fact(tensor, _Made) or _DATA
-
-    def _named_weights(self) -> dict[str, Tensor]:
-        return dict(chain(self.model.named_parameters(), self.model.named_buffers()))
 
     def _rely_on(self, tensor: Tensor, version: int) -> Tensor:
         self._relied_on.append((tensor, version))
@@ -151,11 +151,13 @@ class _Folding(Tracking):
 
     def finish(self, result: Any) -> Any:
         relied_on, self._relied_on = self._relied_on, []
-        now = {} if tracing() else self._named_weights()
-        replaced = [self._weights[p] for p in now if self._weights.get(p, now[p]) is not now[p]]
+        now = {} if tracing() else self.weights()
+        replaced = [
+            old for path, (old, _) in self._weights.items() if now.get(path, old) is not old
+        ]
         for tensor, version in relied_on:
             if tensor._version != version or any(tensor is old for old in replaced):
-                raise self.refuse("the model writes to a weight or a constant that it has read")
+                raise self.refuse("the model writes to a weight or a constant that has been folded")
         return result
 
 

@@ -6,8 +6,9 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Level
 TOY = Backend(
     name="toy",
     format="onnx",
-    lower_extra="onnx",
-    run_extra="onnx",
+    package="toy-runtime",
+    lower_extra="",
+    run_extra="",
     lowerer=__name__,
     runner=f"{__name__}:Runner",
     profile=f"{__name__}:Profile",
