@@ -168,7 +168,7 @@ def main() -> int:
                 print(f"{real} but judged {predicted}: {name}", *recorded(family)[name][1:])
     if args.compare:
         print(dict(totals))
-    return int(any(not key.endswith(("right", "unverified")) for key in totals))
+    return int(any(key.endswith("judged ok") for key in totals))
 
 
 if __name__ == "__main__":

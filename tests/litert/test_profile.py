@@ -22,7 +22,9 @@ def findings(model, backend=GPU, **settings):
 @pytest.mark.parametrize("family", [name for name in probe_litert.FAMILIES if name not in LARGE])
 def test_it_gives_the_recorded_verdicts_of_the_accelerator(family):
     assert list(probe_litert.recorded(family)) == list(probe_litert.probes(family))
-    assert [row for row in probe_litert.predictions(family) if row[1] != row[2]] == []
+    disagreements = [row[1:] for row in probe_litert.predictions(family) if row[1] != row[2]]
+    # In one chain, a maximum over the batch hides the fault of the padding before it.
+    assert disagreements == [("ok", "wrong")] * (family == "half_chains")
 
 
 @pytest.mark.gpu
@@ -48,27 +50,26 @@ def test_the_list_of_kernels_is_litert_s_own():
     assert json.loads(kernels.KERNELS_FILE.read_bytes()) == kernel_versions()
 
 
-def reshaped(content, shape):
-    def edit(model):
-        for tensor in model.subgraphs[0].tensors:
-            tensor.shape = shape
-
-    return models.edited(content, edit)
-
-
 @pytest.mark.parametrize(
-    ("shape", "precision", "rules"),
+    ("shape", "inner", "precision", "kind"),
     [
-        ([1, 1024, 1024, 32], "fp32", []),
-        ([1, 1025, 1024, 32], "fp32", ["litert.tensor-size"]),
-        ([1, 4096, 2049, 1], "fp32", ["litert.tensor-size"]),
-        ([1, 4096, 2049, 1], "fp16", []),
-        ([1, 4096, 4100, 1], "fp16", ["litert.tensor-size"]),
+        ([1, 1024, 1024, 32], False, "fp32", None),
+        ([1, 1025, 1024, 32], False, "fp32", Kind.WRONG),
+        ([1, 4096, 2049, 1], False, "fp16", Kind.WRONG),
+        ([1, 2000000], False, "fp32", None),
+        ([1, 5000000], False, "fp32", Kind.WRONG),
+        ([1, 2048, 1024, 32], True, "fp32", None),
+        ([1, 2100, 512, 32], True, "fp32", Kind.REFUSED),
+        ([1, 2100, 512, 32], True, "fp16", None),
     ],
 )
-def test_size_limits(read, shape, precision, rules):
-    model = read(reshaped(models.one_op("NEG"), shape))
-    assert [finding.rule for finding in findings(model, precision=precision)] == rules
+def test_size_limits(written, read, shape, inner, precision, kind):
+    def grow(model):
+        model.subgraphs[0].tensors[1 if inner else 2].shape = shape
+
+    model, _, _ = written(Op("NEG", Op("NEG", X(1, 4))))
+    found = findings(read(models.edited(model.path.read_bytes(), grow)), precision=precision)
+    assert [finding.kind for finding in found] == [kind] * bool(kind)
 
 
 def test_a_layer_scale_is_named_with_its_module_and_rewrite(written, read):

@@ -66,7 +66,9 @@ def assert_same_options(node, theirs):
             enum = schema.Padding if field == "padding" else schema.ActivationFunctionType
             assert ours == name_of(enum, value)
         elif isinstance(ours, str | bytes):
-            assert (ours.encode() if isinstance(ours, str) else ours) == bytes(value)
+            assert (ours.encode() if isinstance(ours, str) else ours) == bytes(
+                () if value is None else value
+            )
         else:
             assert ours == (value if value is not None else ())
 

@@ -1,4 +1,4 @@
-"""Seeded chains of ops at random shapes. The accelerator fuses neighbours, which one op cannot show."""
+"""Seeded chains of ops at random shapes, to find faults that nobody thought to look for."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _pad(pick: Random, x: Op, shape: Shape) -> Link:
         return None
     axes = pick.choice([(1, 2), (1, 2), (len(shape) - 1,)])
     pads = [[pick.randrange(3) * (i in axes) for _ in "ab"] for i in range(len(shape))]
-    op = pick.choice([Op("PAD", x, V(pads)), Op("PADV2", x, V(pads), V(-1.5, "float32"))])
+    op = pick.choice([Op("PAD", x, V(pads)), Op("PADV2", x, V(pads), V(1.5, "float32"))])
     return op, [size + sum(pad) for size, pad in zip(shape, pads, strict=True)]
 
 
@@ -114,7 +114,7 @@ def _join(pick: Random, x: Op, shape: Shape) -> Link:
 def _mask(pick: Random, x: Op, shape: Shape) -> Link:
     mask = Op("GREATER", X(*shape), C(span=(0, 0)), out="bool")
     if pick.random() < 0.5:
-        return Op("MUL", x, Op("CAST", mask, out="float32")), shape
+        return Op("ADD", x, Op("CAST", mask, out="float32")), shape
     return Op("SELECT_V2", mask, x, pick.choice([C(), Op("NEG", x)]), out="float32"), shape
 
 

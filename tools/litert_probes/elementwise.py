@@ -11,8 +11,48 @@ SHAPES = [(), (6,), (3, 6), (1, 5, 6), (2, 5, 6), (1, 3, 5, 6), (2, 3, 5, 6), (1
 DTYPES = ["float16", "int32", "int64", "int16", "int8", "uint8", "bool", "qint8", "quint8"]
 POSITIVE = (0.5, 2)
 
-_UNARY = ["ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "NEG", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "SQUARE", "TANH", "LOG", "RSQRT", "SQRT", "LOG_SOFTMAX", "L2_NORMALIZATION", "ZEROS_LIKE"]
-_ARITHMETIC = ["ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD", "ATAN2", "ADD_N"]
+_UNARY = [
+    "ABS",
+    "CEIL",
+    "COS",
+    "ELU",
+    "EXP",
+    "FLOOR",
+    "GELU",
+    "HARD_SWISH",
+    "LEAKY_RELU",
+    "LOGISTIC",
+    "NEG",
+    "RELU",
+    "RELU6",
+    "RELU_0_TO_1",
+    "RELU_N1_TO_1",
+    "ROUND",
+    "SIGN",
+    "SIN",
+    "SQUARE",
+    "TANH",
+    "LOG",
+    "RSQRT",
+    "SQRT",
+    "LOG_SOFTMAX",
+    "L2_NORMALIZATION",
+    "ZEROS_LIKE",
+]
+_ARITHMETIC = [
+    "ADD",
+    "SUB",
+    "MUL",
+    "DIV",
+    "MAXIMUM",
+    "MINIMUM",
+    "POW",
+    "SQUARED_DIFFERENCE",
+    "FLOOR_DIV",
+    "FLOOR_MOD",
+    "ATAN2",
+    "ADD_N",
+]
 _COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert.rule import (
+    FOLD,
     HALF,
     OPTION,
     UNJUDGED,
@@ -19,12 +20,21 @@ from pytest_edgeconform.profiles.litert.rule import (
     varies,
 )
 
-_COMMUTATIVE = ["ADD", "MUL", "MAXIMUM", "MINIMUM", "EQUAL", "NOT_EQUAL", "LOGICAL_AND", "LOGICAL_OR"]
+_COMMUTATIVE = [
+    "ADD",
+    "MUL",
+    "MAXIMUM",
+    "MINIMUM",
+    "EQUAL",
+    "NOT_EQUAL",
+    "LOGICAL_AND",
+    "LOGICAL_OR",
+]
 
 _ALIGN = Rule(
     Kind.WRONG,
     "constant-broadcast",
-    "give both operands the same rank and a first dimension of 1, or pass the constant as an input",
+    "pass the constant as an input, or keep a first dimension of 1 on both operands",
 )
 _SCALE = Rule(
     _ALIGN.kind, _ALIGN.name, "fold the factors into the layer before it", "fold_layer_scale"
@@ -67,6 +77,11 @@ def binary(call: Call) -> Iterator[Finding]:
     node, left, right = call.node, call.operand(0), call.operand(1)
     if len(call.inputs) > 2:
         yield OPTION(node, "has more than two operands")
+    elif not call.computed:
+        if 1 in (left.numel, right.numel):
+            yield FOLD(node, "has only constant operands")
+        if left.shape != right.shape:
+            yield UNJUDGED(node, "broadcasts one constant against another")
     elif left.constant or right.constant:
         yield from _with_constant(call, *((right, left) if left.constant else (left, right)))
     elif left is right and node.op not in ("ADD", "ADD_N", "MUL"):

@@ -12,6 +12,7 @@ from pytest_edgeconform.profiles.litert.rule import CRASH, Call, Rule, held, siz
 
 _LOST = Rule(Kind.WRONG, "lost-output", "return a tensor that is computed from it, or leave it out")
 _PADDING = Rule(Kind.WRONG, "merged-padding", "pad by concatenating a constant")
+_AVERAGE = Rule(_PADDING.kind, _PADDING.name, "write the pool as a depthwise convolution")
 _WIDENED = Rule(Kind.WRONG, "merged-broadcast", "give the layer as many channels as the constant")
 _COPY = Rule(Kind.WRONG, "single-input", "leave the op out")
 
@@ -105,7 +106,8 @@ def _padding(call: Call, reader: Call) -> Iterator[Finding]:
         else:
             harmless = op != "AVERAGE_POOL_2D" and value == 0
         if any(amounts) and not harmless:
-            yield _PADDING(call.node, f"pads with {value:g}, and becomes the {op}'s own padding")
+            rule = _AVERAGE if op == "AVERAGE_POOL_2D" else _PADDING
+            yield rule(call.node, f"pads with {value:g}, and becomes the {op}'s own padding")
     appended = not any(amounts[:7]) and call.shape(0)[3] % 4 == 0
     if op == "ADD" and appended and value and len(reader.computed) == 2:
         yield _PADDING(call.node, f"adds channels of {value:g}, which the ADD after it takes as 0")

@@ -13,9 +13,13 @@ from pytest_edgeconform.formats.tflite import op_names
 
 #: The first and last version of each builtin kernel, as ``tools/probe_litert.py`` found them.
 KERNELS_FILE = Path(__file__).with_name("kernels.json")
-CUSTOM_KERNELS = (
-    ["AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess", "aeq.hadamard_rotation"]
-)
+CUSTOM_KERNELS = [
+    "AudioSpectrogram",
+    "Mfcc",
+    "NumericVerify",
+    "TFLite_Detection_PostProcess",
+    "aeq.hadamard_rotation",
+]
 
 
 @cache

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.profiles.litert.rule import CRASH, OPTION, TWICE, Call, Rule, held
 
-_BIAS_REMEDY = "add the bias in an op of its own"
+_BIAS_REMEDY = "make both the weights and the bias constants, or leave the bias out"
 _BIAS = Rule(Kind.REFUSED, "computed-bias", _BIAS_REMEDY)
 _DROPPED = Rule(Kind.WRONG, "dropped-bias", _BIAS_REMEDY)
 _GROUPS = Rule(

@@ -42,6 +42,8 @@ def int32_operands(call: Call, first: int = 1) -> Iterator[Finding]:
 def top_k(call: Call) -> Iterator[Finding]:
     if call.operand(0).dtype == "int32":
         yield OPTION(call.node, "sorts integers")
+    if call.shape(0)[-1] < 4:
+        yield CRASH(call.node, "sorts rows of fewer than 4")
     if call.shape(0)[-1] % 4:
         yield _LANES(call.node, f"sorts rows of {call.shape(0)[-1]}")
 
@@ -145,8 +147,8 @@ def pad(call: Call) -> Iterator[Finding]:
 
 def update_slice(call: Call) -> Iterator[Finding]:
     yield from int32_operands(call, 2)
-    if len(call.result) < 3:
-        yield _AXIS(call.node, f"has rank {len(call.result)}")
+    if len(call.result) < 3 or (len(call.result) == 3 and call.shape(1)[0] < call.result[0]):
+        yield _AXIS(call.node, f"updates part of {call.operand(0)}")
 
 
 def gather(call: Call) -> Iterator[Finding]:

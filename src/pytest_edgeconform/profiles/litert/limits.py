@@ -1,4 +1,4 @@
-"""Tensors that are too large for the accelerator's buffers, at WebGPU's default limits."""
+"""Tensors that are too large for the accelerator, at the limits of software Vulkan."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
-from pytest_edgeconform.profiles.litert.rule import Call, Rule, held, sizes
+from pytest_edgeconform.profiles.litert.rule import UNJUDGED, Call, Rule, held, sizes
 
 _MIB = 2**20
-#: A larger buffer is made and never bound, and one past twice this size is not made.
-_MAX_BINDING = 128 * _MIB
+_MAX_BUFFER = 128 * _MIB
 _MAX_TEXTURE_SIDE = 16384
+#: 65,535 workgroups, of 16 texels each.
+_MAX_CHANNELS = 65535 * 64
 
 _REMEDY = "work in tiles, or at a smaller size"
 _UNBOUND = Rule(Kind.WRONG, "tensor-size", _REMEDY)
@@ -20,18 +21,27 @@ _UNMADE = Rule(Kind.REFUSED, "tensor-size", _REMEDY)
 
 
 def findings(call: Call, precision: str) -> Iterator[Finding]:
-    wiring = call.wiring
+    wiring, computing = call.wiring, 2 if precision == "fp16" else 4
     given = [tensor for tensor in call.inputs if tensor and tensor not in wiring.makers]
     for tensor in (*given, *call.node.outputs):
-        inner = tensor in wiring.makers and tensor not in wiring.outputs
-        width, height = _extent(tensor)
-        size = width * height * 4 * (2 if precision == "fp16" else 4)
-        if size > _MAX_BINDING and not (inner and max(width, height) <= _MAX_TEXTURE_SIDE):
-            found = f"has a tensor {tensor} that takes {size / _MIB:.0f} MiB, past the limit of 128"
-            yield (_UNMADE if inner and size > 2 * _MAX_BINDING else _UNBOUND)(call.node, found)
+        batch, height, width, channels = (held(sizes(tensor)).get(axis, 1) for axis in "BHWC")
+        # A texel holds four channels.
+        columns, rows = width * batch, height * math.ceil(channels / 4)
+        if tensor.constant:
+            rule = _UNBOUND if call.node.op in ("FULLY_CONNECTED", "CONV_2D") else UNJUDGED
+            size = math.prod(sizes(tensor)) * (1 if tensor.quantization else computing)
+        elif tensor in given or tensor in wiring.outputs:
+            rule, size = _UNBOUND, columns * rows * 4 * (2 if tensor.dtype == "float16" else 4)
+            if channels > _MAX_CHANNELS:
+                yield rule(call.node, f"has {_shown(tensor)} with over {_MAX_CHANNELS:,} channels")
+        elif max(columns, rows) > _MAX_TEXTURE_SIDE:
+            rule, size = _UNMADE, columns * rows * 4 * computing
+        else:
+            continue
+        if size > _MAX_BUFFER:
+            found = f"has {_shown(tensor)} that takes {size / _MIB:.1f} MiB; a buffer holds 128"
+            yield rule(call.node, found)
 
 
-def _extent(tensor: Tensor) -> tuple[int, int]:
-    """Its width and height in texels, each of which holds four channels."""
-    batch, height, width, channels = (held(sizes(tensor)).get(axis, 1) for axis in "BHWC")
-    return width * batch, height * math.ceil(channels / 4)
+def _shown(tensor: Tensor) -> str:
+    return f"a {'constant' if tensor.constant else 'tensor'} {tensor}"

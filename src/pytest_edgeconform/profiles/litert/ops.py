@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert import elementwise, fusions, layers, layout
-from pytest_edgeconform.profiles.litert.rule import TWICE, UNJUDGED, Call, Check, Rule, sizes
+from pytest_edgeconform.profiles.litert.rule import FOLD, TWICE, UNJUDGED, Call, Check, Rule, sizes
 
 MAX_RANK = 4
 
@@ -19,6 +19,7 @@ _ANY = _NUMBER | {"uint16", "uint32", "bfloat16", "bool"}
 _UNTRIED = ("bfloat16", "uint16", "uint32", "int4", "int2")
 #: These crash where two operands are the same tensor.
 _NO_TWINS = ("SELECT", "SELECT_V2", "FULLY_CONNECTED", "CONV_2D", "DYNAMIC_UPDATE_SLICE", "GATHER")
+_TAKE_CONSTANTS = ("CONCATENATION", "DEQUANTIZE", "PACK", "SELECT", "SELECT_V2")
 
 
 class Form(NamedTuple):
@@ -93,7 +94,16 @@ FORMS = {
 }
 
 #: The accelerator has a parser for these too, and no probe has them.
-UNTRIED_OPS = ["LSTM", "STABLEHLO_SHIFT_LEFT", "Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler", "custom_call.*", "moe"]
+UNTRIED_OPS = [
+    "LSTM",
+    "STABLEHLO_SHIFT_LEFT",
+    "Convolution2DTransposeBias",
+    "MaxPoolingWithArgmax2D",
+    "MaxUnpooling2D",
+    "Resampler",
+    "custom_call.*",
+    "moe",
+]
 
 RANK = Rule(Kind.FALLBACK, "rank", "merge or split dimensions, so that no tensor has more than 4")
 _QKV = Rule(
@@ -102,11 +112,14 @@ _QKV = Rule(
 _VERSION = Rule(
     Kind.FALLBACK, "op-version", "avoid the type, rank or option that raises its version"
 )
-_TYPE = Rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
-_FOLD = Rule(
-    Kind.FALLBACK, "constant-operand", "compute it once, before the export", "fold_constants"
+_UNFUSE = Rule(
+    _VERSION.kind,
+    _VERSION.name,
+    "a fused activation raises it; insert zeros, then convolve",
+    "zero_stuff_conv_transpose",
 )
-_LEFT = Rule(_FOLD.kind, _FOLD.name, "put the constant on the right: (x.T @ w.T).T")
+_TYPE = Rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
+_LEFT = Rule(FOLD.kind, FOLD.name, "put the constant on the right: (x.T @ w.T).T")
 _FIX = Rule(Kind.FALLBACK, "computed-operand", "make that operand a constant")
 _EMPTY = Rule(Kind.REFUSED, "empty-tensor", "leave out the tensor that has no elements")
 
@@ -120,7 +133,8 @@ def findings(call: Call) -> Iterator[Finding]:
         if not tensor.constant and tensor.dtype not in form.types | set(_UNTRIED):
             yield _TYPE(node, f"computes with {tensor.dtype}")
     if (version := call.option("version")) > form.max_version:
-        yield _VERSION(node, f"has version {version}, and {form.max_version} is the last it takes")
+        rule = _UNFUSE if node.op == "TRANSPOSE_CONV" else _VERSION
+        yield rule(node, f"has version {version}, and {form.max_version} is the last it takes")
     yield from _operands(call, form.operands)
     if any(0 in sizes(tensor) for tensor in tensors if not tensor.constant):
         yield _EMPTY(node, "has an empty tensor")
@@ -135,13 +149,13 @@ def findings(call: Call) -> Iterator[Finding]:
 
 
 def _operands(call: Call, letters: str) -> Iterator[Finding]:
-    if call.node.op != "DEQUANTIZE" and all(t.constant for t in call.inputs if t):
-        if call.node.op not in ("CONCATENATION", "PACK", "SELECT", "SELECT_V2"):
-            yield _FOLD(call.node, "has only constant operands")
+    binary = FORMS[call.node.op].check is elementwise.binary
+    if not call.computed and not binary and call.node.op not in _TAKE_CONSTANTS:
+        yield FOLD(call.node, "has only constant operands")
     for position, tensor in enumerate(call.inputs):
         letter = letters[min(position, len(letters) - 1)]
         if tensor and letter == "r" and tensor.constant:
-            rule = _LEFT if call.node.op in ("BATCH_MATMUL", "FULLY_CONNECTED") else _FOLD
+            rule = _LEFT if call.node.op in ("BATCH_MATMUL", "FULLY_CONNECTED") else FOLD
             yield rule(call.node, f"has a constant as operand {position}")
         elif tensor and letter == "c" and not tensor.constant:
             yield _FIX(call.node, f"gets operand {position} at run time")

@@ -43,6 +43,9 @@ class Rule:
 
 UNJUDGED = Rule(Kind.UNVERIFIED, "unjudged", "run the file on the accelerator, with a golden")
 OPTION = Rule(Kind.FALLBACK, "option", "write it in another form")
+FOLD = Rule(
+    Kind.FALLBACK, "constant-operand", "compute it once, before the export", "fold_constants"
+)
 CRASH = Rule(Kind.REFUSED, "crash", "write it in another form")
 TWICE = Rule(
     Kind.REFUSED, "same-operand", "make one of the two an op's result, such as a transpose"
