@@ -75,7 +75,7 @@ class WebGpuProfile:
         found = program_findings(model, [DELEGATE])
         for node in model.nodes(delegated=False):
             if node.delegate and node.delegate.id == DELEGATE:
-                found += self._delegate(node, node.delegate.graph)
+                found += _guarded(node, self._delegate(node, node.delegate.graph))
         return found
 
     def _delegate(self, call: Node, payload: Graph | None) -> Iterator[Finding]:
@@ -85,20 +85,24 @@ class WebGpuProfile:
         yield from boundary.findings(call, payload)
         constants = {n.outputs[0]: n.args[0] for n in payload.nodes if n.op == _PREPACK}
         for node in payload.nodes:
-            yield from _judge(Call(node, payload, constants, self.max_buffer_mib * MIB))
+            view = Call(node, payload, constants, self.max_buffer_mib * MIB)
+            yield from _guarded(node, _judge(view))
         yield from resize.findings(call, payload)
+
+
+def _guarded(node: Node, findings: Iterator[Finding]) -> Iterator[Finding]:
+    """The rules take each op's schema for granted, which a damaged file need not follow."""
+    try:
+        yield from findings
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        yield _UNJUDGED.at(node, "has arguments that do not fit its schema")
 
 
 def _judge(call: Call) -> Iterator[Finding]:
     if call.node.op not in OPS:
         yield _UNREGISTERED.at(call.node, "is in the delegate")
     for rule, test in OPS.get(call.node.op, ()):
-        try:
-            found = test(call)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-            yield _UNJUDGED.at(call.node, "has arguments that do not fit its schema")
-            return
-        if found:
+        if found := test(call):
             yield rule.at(call.node, str(found))
             if rule.kind is Kind.REFUSED:
                 return

@@ -13,7 +13,8 @@ from pytest_edgeconform.profiles.webgpu.rule import dims, names, numel, refused,
 _COUNT = refused(
     "io-count",
     "pairs a call's arguments with its payload's by position",
-    "remove inputs that the model does not use, and return each tensor once",
+    "pass a buffer that the model updates as an input and an output, remove unused inputs, "
+    "and return each tensor once",
 )
 _DTYPE = refused(
     "io-dtype",

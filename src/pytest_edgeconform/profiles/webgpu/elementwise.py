@@ -8,6 +8,7 @@ from pytest_edgeconform.profiles.webgpu.common import (
     dispatched,
     floats,
     ranked,
+    read_as,
     scalars,
     typed,
 )
@@ -72,6 +73,11 @@ def _adjacent(call: Call) -> str | bool:
     return (not axes or axes[-1] - axes[0] != len(axes) - 1) and _reduces(call)
 
 
+_WORD_SIZED, _INTEGERS = floats(0)
+_COMPARISON = (_WORD_SIZED, scalars(1, float, int), dispatched(256))
+#: As a float, a negative integer is NaN or negative too, so this one test of the sign holds.
+_NOT_SIGN_TEST = _INTEGERS.rule(lambda call: call.arg(1) != 0 and _INTEGERS.test(call))
+
 _UNARY = typed("float32", 0, OUT)
 _BINARY = (typed("float32", 0, 1, OUT), STRIDED)
 _NOT_SCALAR = ranked(1, 16, 0)
@@ -88,12 +94,8 @@ POINTWISE: Table = {
     **each("add.Tensor sub.Tensor mul.Tensor div.Tensor", *floats(0, 1, OUT), STRIDED),
     **each("minimum pow.Tensor_Tensor", *_BINARY),
     **each("div.Tensor_mode", _floor, *_BINARY),
-    **each(
-        "eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar",
-        *floats(0),
-        scalars(1, float, int),
-        dispatched(256),
-    ),
+    **each("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar", *_COMPARISON, _INTEGERS),
+    **each("ge.Scalar", *_COMPARISON, _NOT_SIGN_TEST),
     **each("eq.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor", typed("float32", 0, 1), _same_size),
     **each("logical_not", _BOOLS, dispatched(256)),
     **each("bitwise_not", _BOOLS, WHOLE_WORDS),
@@ -117,7 +119,7 @@ TABLE: Table = {
         typed("int32", OUT),
         _NOT_SCALAR,
         _last_index,
-        scalars(1, int),
+        read_as(int, 1),
     ),
     **each("sum.dim_IntList mean.dim", *floats(0, OUT), _NOT_SCALAR, _adjacent),
     **each(
