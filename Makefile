@@ -8,10 +8,13 @@ sam2: .venv/.suites
 	$(BIN)/pytest suites/sam2 --backend webgpu
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 matrix: setup
 	$(BIN)/pytest examples/models --backend all
+
+benchmark: setup
+	$(BIN)/python -m benchmarks
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

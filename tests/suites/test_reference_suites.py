@@ -35,3 +35,9 @@ def test_sam2_with_8_tokens():
 )
 def test_depth_on_stand_ins(command):
     assert "stand-in weights" in passes(*command.split(), "--edge-standin")
+
+
+@pytest.mark.gpu
+def test_part_of_the_matrix():
+    cells = "codec or (minilm and (webgpu or litert-gpu)) or (resnet18 and xnnpack)"
+    assert "minilm" in passes("examples/models", "-k", cells, known_failures=True)
