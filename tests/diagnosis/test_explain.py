@@ -65,14 +65,15 @@ class WrittenNorm(nn.Module):
 @pytest.mark.gpu
 def test_onnx_webgpu_overflows_in_one_block(tmp_path, capsys):
     model, pixels = vit(), PIXELS.half()
-    model.blocks[7].norm2 = WrittenNorm()
+    del model.blocks[3:]
+    model.blocks[1].norm2 = WrittenNorm()
     inputs, expected = [pixels.numpy()], {"tokens": model(PIXELS).half().numpy()}
     artifact = lowered(model.half(), tmp_path, "onnx-webgpu", pixels, opset=17, precision="fp16")
     with closing(artifact):
         causes, obtained = causes_of(artifact, inputs, expected)
         assert set(causes) == {"cause.runtime", "cause.first-node", "fp16.overflow"}
         for rule in ("cause.first-node", "fp16.overflow"):
-            assert causes[rule].where[0].startswith("blocks.7.norm2")
+            assert causes[rule].where[0].startswith("blocks.1.norm2")
         assert "65504" in causes["fp16.overflow"].message
         ops = check_reproducer(artifact, inputs, expected, causes, obtained, tmp_path, capsys)
     assert ops[0] == "Mul"

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_edgeconform import backends
 from pytest_edgeconform.cli.main import main
-from pytest_edgeconform.diagnosis import cpu
+from pytest_edgeconform.diagnosis import cpu, litert
 from pytest_edgeconform.formats.reader import read
 from tests.diagnosis.planted import ONNX, mistranslate, run
 
@@ -51,12 +51,15 @@ def test_a_cpu_fallback(pytester):
 
 
 @pytest.mark.gpu
-def test_a_wrong_gpu_result_with_its_reproducer_and_its_cure(pytester, capsys):
+def test_a_wrong_gpu_result_with_its_reproducer_and_its_cure(pytester, capsys, monkeypatch):
     result = run(pytester, f"{LITERT}, layer_scale", "-k", "shipped", "--edge-reproducer", "bugs")
     result.assert_outcomes(failed=1)
     shows(result, "stage: runtime", "gets wrong is MUL", "at blocks.7.ls (vit.py:", "remedy")
     status, output, ops = replay(result, capsys)
     assert (status, "does not match" in output, "MUL" in ops, len(ops) <= 3) == (1, *[True] * 3)
+    monkeypatch.setattr(litert, "bisect", lambda *_: None)
+    output = replay(result, capsys)[1]
+    assert ("likely cause is a known fault" in output, "builds up" in output) == (True, False)
 
     advice = re.search(r"rewrites\.(\w+) is exact", result.stdout.str())[1]
     assert run(pytester, f"{LITERT}, layer_scale, rewrites=[{advice}]").ret == 0

@@ -96,6 +96,6 @@ def hostile_run(name=HOSTILE):
     passed = record(name, name, name, measurements=measured, details=details, **fields)
     failed = record("rules", name, name, findings=[finding], **fields)
     rewrite = {"name": name, "reason": name, "claim": "exact", "budget": [], "programs": [name]}
-    stated = {"caveats": [name], "parameters": {name: name}, "notes": {name: name}}
+    stated = {"caveats": [name], "parameters": {name: [name]}, "notes": {name: name}}
     declared = variant(name, suite=name, variant=name, rewrites=[rewrite], **stated)
     return Run([passed, Record(failed.result, failed.outcome, name)], [declared], [name])

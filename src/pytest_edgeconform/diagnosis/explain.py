@@ -133,7 +133,22 @@ def _shown(error: float) -> str:
 def _first_node(
     artifact: Artifact, inputs: Sequence[Array], method: str, source: Source | None
 ) -> Iterator[Finding]:
-    name, node = artifact.backend.name, None
+    """What a search finds, with the cure of a rule that it meets; or else what the rules name."""
+    profile = artifact.backend.load_profile(artifact.settings)
+    rules = [f for f in profile.findings(artifact.model) if f.kind is Kind.WRONG] if profile else []
+    found = [f for f in _search(artifact, inputs, method, source) if f != NO_NODE or not rules]
+    for finding in found:
+        known = next((rule for rule in rules if _same_place(finding, rule)), finding)
+        yield replace(finding, remedy=known.remedy, rewrite=known.rewrite)
+    if rules and not found:
+        message = f"the likely cause is a known fault of this runtime: {rules[0].message}"
+        yield replace(rules[0], rule=FIRST_NODE, message=message)
+
+
+def _search(
+    artifact: Artifact, inputs: Sequence[Array], method: str, source: Source | None
+) -> Iterable[Finding]:
+    name = artifact.backend.name
     if name == "litert-gpu":
         from pytest_edgeconform.diagnosis import litert
 
@@ -143,13 +158,17 @@ def _first_node(
 
         node = onnx.bisect(artifact.model, artifact.settings, inputs, name == "onnx-webgpu")
     else:
-        yield from (_with_known_cure(artifact, f) for f in (source.first_node() if source else ()))
-        return
+        return source.first_node() if source else ()
     if node is None:
-        yield NO_NODE
-        return
+        return [NO_NODE]
     message = f"the first node that {name} gets wrong is {_call(node)}"
-    yield _with_known_cure(artifact, Finding(Kind.CAUSE, FIRST_NODE, message).at(node))
+    return [Finding(Kind.CAUSE, FIRST_NODE, message).at(node)]
+
+
+def _same_place(found: Finding, rule: Finding) -> bool:
+    """An op of the exported graph is no node of the file, and is known by its module and line."""
+    ours, theirs = (found.nodes, rule.nodes) if found.nodes else (found.where, rule.where)
+    return not set(ours).isdisjoint(theirs)
 
 
 def _call(node: Node) -> str:
@@ -159,20 +178,10 @@ def _call(node: Node) -> str:
     return f"{node.op} (node {node.id}) of {operands}"
 
 
-def _with_known_cure(artifact: Artifact, finding: Finding) -> Finding:
-    profile = artifact.backend.load_profile(artifact.settings)
-    for known in profile.findings(artifact.model) if profile else ():
-        # An op of the exported graph is no node of the file, and is known by its place.
-        same = {*finding.nodes} & {*known.nodes} or (
-            not finding.nodes and {*finding.where} & {*known.where}
-        )
-        if known.kind is Kind.WRONG and same:
-            return replace(finding, remedy=known.remedy, rewrite=known.rewrite)
-    return finding
-
-
 def _range(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
     found = fp16.audit(model, inputs, method)
     yield from found.findings
     if not found.findings and found.notes:
-        yield Finding(Kind.CAUSE, "cause.in-range", f"every value is in range; {found.notes[0]}")
+        message = f"every value is in range; {found.notes[0]}"
+        remedy = "if it passes in fp32, this is rounding: ship fp32, or declare a tolerance"
+        yield Finding(Kind.CAUSE, "cause.in-range", message, remedy)

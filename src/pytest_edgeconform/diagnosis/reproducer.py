@@ -71,7 +71,8 @@ def save(
         _write_sample(home, "", inputs, obtained, expected)
         piece = home / f"piece.{artifact.model.format}"
         blamed = {node for cause in causes if cause.rule == FIRST_NODE for node in cause.nodes}
-        if culprit := next((n for n in artifact.graph(method).nodes if n.id in blamed), None):
+        culprit = next((n for n in artifact.graph(method).nodes if n.id in blamed), None)
+        if culprit and artifact.model.format != "pte":
             pieces = _cut(artifact, inputs, method, culprit)
         notes = attempt("cut the model", lambda: _keep_first_failing(artifact, pieces, piece))
         if any(note.rule == "cause.piece" for note in notes):

@@ -169,4 +169,6 @@ def _pictured(records: list[Record]) -> dict[Pair, list[Record]]:
 
 
 def _plain(value: Any) -> str:
+    if value and isinstance(value, list | tuple) and all(isinstance(line, str) for line in value):
+        return "\n".join(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
