@@ -8,6 +8,7 @@ from tests.diagnosis.vit import PIXELS, WIDTH, vit
 
 ONNX = "Target('onnx', {'opset': 17})"
 SUITE = """
+from pathlib import Path
 from pytest_edgeconform import ConformanceSuite, Target, Tolerance
 from pytest_edgeconform.rewrites import *
 from tests.diagnosis.planted import *

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 
 from pytest_edgeconform import backends
@@ -10,6 +11,7 @@ from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.diagnosis import cpu, litert
 from pytest_edgeconform.formats.reader import read
 from tests.diagnosis.planted import ONNX, mistranslate, run
+from tests.diagnosis.vit import PIXELS
 
 LITERT = "Target('litert-gpu', precisions=['fp32'])"
 
@@ -36,6 +38,15 @@ def test_a_bad_port(pytester):
     result = run(pytester, f"{ONNX}, depth=2, program=PORTED", "-k", "upstream or shipped")
     result.assert_outcomes(failed=2)
     shows(result, *["stage: port", "before it calls blocks.1"] * 2)
+
+
+def test_goldens_are_diagnosed_too(pytester):
+    np.savez("theirs.npz", input_0=PIXELS.numpy(), output_0=np.eye(16, dtype=np.float32)[None])
+    program = "PORTED | {'goldens': ['noise', Path('theirs.npz')]}"
+    arguments = f"{ONNX}, depth=2, recorded=[{{}}], program={program}"
+    result = run(pytester, arguments, "-k", "test_golden", "--edge-record-goldens")
+    result.assert_outcomes(failed=2)
+    shows(result, "stage: port", "theirs.npz", "stage: conversion")
 
 
 def test_a_bad_export(pytester):

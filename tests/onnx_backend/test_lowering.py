@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from pytest_edgeconform import rewrites
 from pytest_edgeconform.backends.base import Job
 from pytest_edgeconform.backends.onnx import CPU
 from pytest_edgeconform.checks.findings import Refused
@@ -77,3 +78,26 @@ def test_a_lowered_file(tmp_path, opset):
 def test_an_op_that_the_exporter_lacks_is_a_refusal_in_its_words(tmp_path, opset):
     with pytest.raises(Refused, match=r"cannot export it: .*svd"):
         lower(Spectrum(), tmp_path / "a.onnx", opset)
+
+
+MASK = torch.ones(3, 3, dtype=torch.bool).tril()
+
+
+class Attention(nn.Module):
+    def forward(self, x):
+        heads = x[None, None]
+        return nn.functional.scaled_dot_product_attention(heads, heads, heads, MASK), x + 1
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_following_the_advice_on_attention_keeps_it_on_the_gpu(tmp_path):
+    def findings():
+        lower(net, tmp_path / "a.onnx", 18)
+        with closing(artifact(tmp_path / "a.onnx", "onnx-webgpu")) as subject:
+            return subject.check_load().findings
+
+    net = Attention()
+    (finding,) = findings()
+    getattr(rewrites, finding.rewrite).apply(net)
+    assert findings() == []

@@ -55,7 +55,7 @@ class Cutter:
         )
         if self._widen:
             _to_float32(piece)
-        return piece.SerializeToString()
+        return bytes(piece.SerializeToString())
 
     def run(
         self, worker: Worker, nodes: Sequence[Node], values: Mapping[Tensor, Array]

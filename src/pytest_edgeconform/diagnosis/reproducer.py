@@ -75,6 +75,7 @@ def save(
         if culprit and artifact.model.format != "pte":
             pieces = _cut(artifact, inputs, method, culprit)
         notes = attempt("cut the model", lambda: _keep_first_failing(artifact, pieces, piece))
+        files: list[Path | str]
         if any(note.rule == "cause.piece" for note in notes):
             files = [Path(piece.name), "--golden", Path("piece-golden.npz")]
         else:

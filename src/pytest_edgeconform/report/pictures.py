@@ -77,7 +77,7 @@ def mask_pictures(
         view = small.convert("L").point(lambda grey: grey // 16 * 8).convert("RGB")
         extra, missing = (ours > 0) & ~(theirs > 0), (theirs > 0) & ~(ours > 0)
         for colour, wrong in ((_EXTRA, extra), (_MISSING, missing)):
-            marks = Image.fromarray(_pooled(wrong.any(0), small.size))
+            marks = Image.fromarray(_pooled(wrong.max(0), small.size))
             view.paste(colour, mask=marks.resize(small.size, Image.Resampling.NEAREST))
         caption = (
             f"difference: {extra.sum():,} pixels extra (red), {missing.sum():,} missing (blue)"

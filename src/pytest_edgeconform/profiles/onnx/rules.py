@@ -27,7 +27,7 @@ def fallback(op: str) -> Finding:
     rewrite = ""
     if op == "IsNaN":
         remedy = (
-            "list it in allowed_cpu_ops, or if it is the one that the exporter adds to each "
+            "list it in allowed_cpu_ops, or if it is the one that the exporter adds to a masked "
             "scaled_dot_product_attention, write the attention as matmuls and a softmax"
         )
         rewrite = "explicit_attention"
