@@ -73,7 +73,7 @@ def _rank(sqnr: Mapping[fx.Node, float], paths: Mapping[str, str]) -> list[Findi
     for node, value in sqnr.items():
         entering = min([best, *(sqnr.get(_source(given), best) for given in node.all_input_nodes)])
         module = origin_of(node).module
-        layer = paths.get(module, module) or node.name
+        layer = paths.get(module, module) or node.name.replace("args_", "input ")
         lost[layer] = lost.get(layer, 0) + max(0.0, entering - value)
         left[layer] = value
     ranked = sorted((pair for pair in lost.items() if pair[1]), key=lambda pair: -pair[1])[:_SHOWN]
