@@ -44,6 +44,15 @@ def test_bisection_blames_no_node_for_rounding(written):
 
 
 @pytest.mark.gpu
+def test_bisection_looks_past_the_rounding_of_fp16(written):
+    value = X(5, 8)
+    for _ in range(9):  # Each round about doubles the error of the one before.
+        value = Op("SIN", Op("MUL", value, V(2.9, "float32")))
+    model, inputs, _ = written(Op("NEG", Op("ADD", value, C(1, 5, 8, span=(-0.5, 0.5)))))
+    assert litert.bisect(model, GPU.settings(), inputs, "main").op == "ADD"
+
+
+@pytest.mark.gpu
 def test_bisection_finds_an_overflow(written):
     model, inputs, _ = written(norm(600))
     assert litert.bisect(model, GPU.settings(), inputs, "main").id == "main/0"

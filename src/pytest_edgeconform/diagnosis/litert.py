@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 #: A node is blamed if it multiplies the error by this much. Less is rounding that adds up.
 _JUMP = 4
+_FP32_LIMIT = DEFAULT_ERROR["fp32"] or 0
 
 
 def intermediates(model: Model, inputs: Sequence[Array], method: str) -> Iterator[cpu.Step]:
@@ -36,26 +37,38 @@ def intermediates(model: Model, inputs: Sequence[Array], method: str) -> Iterato
 
 
 def bisect(model: Model, settings: Settings, inputs: Sequence[Array], method: str) -> Node | None:
-    """Runs the file with its first nodes on the GPU and the rest on the CPU, moving the border."""
-    nodes, right = model.methods[method].nodes, cpu.outputs(model, inputs, method)
-    with closing(GpuRunner(model, settings, Policy())) as runner:
+    """Runs the file with its first nodes on the GPU and the rest on the CPU, moving the border.
 
-        def error() -> float:
+    fp32 goes first, because there no rounding hides a fault that both precisions have.
+    """
+    nodes, right = model.methods[method].nodes, cpu.outputs(model, inputs, method)
+    for precision in dict.fromkeys(("fp32", settings["precision"])):
+        with closing(GpuRunner(model, {**settings, "precision": precision}, Policy())) as runner:
+            error_up_to = _errors(runner, inputs, method, right)
+            whole, limit = error_up_to(len(nodes) - 1), DEFAULT_ERROR[settings["precision"]] or 0
+            if precision != settings["precision"] and whole <= limit:
+                continue
+            # A tolerance may be tighter than the default, and fp16's rounding may add up past it.
+            limit = min(whole, 1) / _JUMP if precision == "fp16" else min(_FP32_LIMIT, whole / 2)
+            first = bisect_right(range(len(nodes)), limit, key=error_up_to)
+            if first < len(nodes) and error_up_to(first) >= _JUMP * error_up_to(first - 1):
+                return nodes[first]
+    return None
+
+
+def _errors(
+    runner: GpuRunner, inputs: Sequence[Array], method: str, right: Sequence[Array]
+) -> Callable[[int], float]:
+    """The outputs' error, by the last node on the GPU. Ask for the whole file's first."""
+    count = len(runner.model.methods[method].nodes)
+
+    @cache
+    def error_up_to(last: int) -> float:
+        if last < 0:
+            return 0
+        with progress.step(f"running {last + 1} of {count} nodes on the GPU"):
+            if last < count - 1:
+                runner.stop_after(last)
             return max(map(cpu.error, runner.run(inputs, method), right))
 
-        whole = error()
-
-        @cache
-        def error_up_to(last: int) -> float:
-            if last in (-1, len(nodes) - 1):
-                return 0 if last < 0 else whole
-            with progress.step(f"running {last + 1} of {len(nodes)} nodes on the GPU"):
-                runner.stop_after(last)
-                return error()
-
-        # A tolerance may be tighter than the default.
-        limit = min(DEFAULT_ERROR[settings["precision"]] or 0, whole / 2)
-        first = bisect_left(range(len(nodes)), True, key=lambda last: error_up_to(last) > limit)
-        if first == len(nodes) or error_up_to(first) < _JUMP * error_up_to(first - 1):
-            return None
-        return nodes[first]
+    return error_up_to

@@ -235,7 +235,7 @@ def _load(span: Span, dtype: str, sizes: tuple[int, ...]) -> Array:
     import ml_dtypes
     import numpy as np
 
-    data = np.fromfile(span.path, np.uint8, span.size, offset=span.start)
+    data: Array = np.fromfile(span.path, np.uint8, span.size, offset=span.start)
     if (bits := _bits(dtype)) < 8:
         fields = data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
         data = fields.reshape(-1)[: math.prod(sizes)]

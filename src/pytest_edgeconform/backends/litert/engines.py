@@ -85,8 +85,9 @@ class Accelerator:
 def _read(buffer: Any) -> Array:
     details = buffer.get_tensor_details()
     dtype, shape = np.dtype(details["dtype"]), details["shape"]
-    array: Array = buffer.read(math.prod(shape) * dtype.itemsize, np.uint8)
-    return array.view(dtype).reshape(shape)
+    data = buffer.read(math.prod(shape) * dtype.itemsize, np.uint8)
+    array: Array = data.view(dtype).reshape(shape)
+    return array
 
 
 class Interpreter:

@@ -39,11 +39,10 @@ class _Runner:
         names = range(len(inputs)) if key is None else [tensor.name for tensor in graph.inputs]
         given = dict(zip(names, inputs, strict=True))
         wanted = [tensor.name for tensor in graph.outputs]
-        outputs: list[Array]
         outputs, log = self._call("run", key, given, wanted)
         if faults := reasons.device_errors(log):
             raise Refused(faults)
-        return outputs
+        return list(outputs)
 
     def close(self) -> None:
         self.worker.close()

@@ -39,6 +39,7 @@ _ALIGN = Rule(
 _SCALE = Rule(
     _ALIGN.kind, _ALIGN.name, "fold the factors into the layer before it", "fold_layer_scale"
 )
+_FLATTEN = Rule(_ALIGN.kind, _ALIGN.name, "compute it on one flat row", "flatten_constant_operand")
 _ORDER = Rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
 _SCALAR = Rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
 _SELF = Rule(Kind.FALLBACK, "same-operand", "leave it out; x != x is a test for NaN")
@@ -106,7 +107,10 @@ def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Find
         projected = source is not None and source.node.op == "FULLY_CONNECTED"
         scaled = node.op == "MUL" and projected and math.prod(shape[:-1]) == 1 < math.prod(shape)
         found = f"broadcasts {value} with a constant {constant}, along the wrong axes"
-        yield (_SCALE if scaled else _ALIGN)(node, found)
+        flattens = (
+            projected and node.op in ("ADD", "SUB", "MUL", "DIV") and math.prod(shape[:-1]) > 1
+        )
+        yield (_SCALE if scaled else _FLATTEN if flattens else _ALIGN)(node, found)
     swapped = constant is call.inputs[0] and node.op not in _COMMUTATIVE
     if swapped and not real and math.prod(shape) > 1:
         yield _ORDER(node, f"has a constant {constant} first, and takes it as the second")

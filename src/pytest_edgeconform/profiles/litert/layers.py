@@ -53,8 +53,12 @@ def conv(call: Call) -> Iterator[Finding]:
     depthwise = inputs == 1 and outputs == groups
     if groups > 1 and not depthwise and (inputs % 4 or outputs // groups % 4):
         yield (replace(_GROUPS, kind=Kind.REFUSED) if inputs > 4 else _GROUPS)(node, found)
-    if weights.dtype == "int8" and height == width == 1 and call.result[:3] != call.shape(0)[:3]:
-        yield _STRIDE(node, "has int8 weights, a 1x1 kernel and a stride")
+    if (
+        weights.dtype in ("int8", "int4")
+        and height == width == 1
+        and call.result[:3] != call.shape(0)[:3]
+    ):
+        yield _STRIDE(node, f"has {weights.dtype} weights, a 1x1 kernel and a stride")
 
 
 def depthwise(call: Call) -> Iterator[Finding]:
@@ -92,9 +96,9 @@ def fully_connected(call: Call) -> Iterator[Finding]:
         yield _ROWS(node, f"reads {call.operand(0)} as rows of {call.shape(1)[-1]}")
     if not weights.constant and (bias := call.optional(2)) and bias.load and bias.load().any():
         yield _DROPPED(node, "has computed weights and a bias")
-    if weights.dtype == "int8" and flattens(call):
-        rule = replace(_ROWS, kind=Kind.REFUSED) if "H" in held(shape) and shape[0] == 1 else _ROWS
-        yield rule(node, "has int8 weights, and flattens its rows")
+    if weights.dtype in ("int8", "int4") and flattens(call):
+        rule = replace(_ROWS, kind=Kind.REFUSED) if shape[0] == 1 and call.result[0] > 8 else _ROWS
+        yield rule(node, f"has {weights.dtype} weights, and flattens its rows")
 
 
 def flattens(call: Call) -> bool:
