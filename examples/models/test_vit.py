@@ -6,7 +6,10 @@ from hub_pins import VIT
 from transformers import AutoImageProcessor, ViTForImageClassification
 
 import pytest_edgeconform as edge
-from pytest_edgeconform.rewrites import explicit_attention, fold_constants
+from pytest_edgeconform.rewrites import explicit_attention, fold_constants, fp16_safe_norm
+
+# In fp16, the squares in its later LayerNorms overflow.
+extra = {"litert-gpu": [fp16_safe_norm]}
 
 program = edge.Program(
     "classifier",
@@ -21,7 +24,7 @@ recipe = edge.Recipe(
     name="vit",
     pin=VIT,
     load=lambda folder: edge.from_pretrained(ViTForImageClassification, folder),
-    rewrites=[explicit_attention, fold_constants],
+    rewrites=lambda backend: [explicit_attention, *extra.get(backend, []), fold_constants],
     programs=[program],
     samples=edge.photos("chelsea"),
     backends=["webgpu", "xnnpack", "litert-gpu", "litert-cpu", "onnx", "onnx-webgpu"],
