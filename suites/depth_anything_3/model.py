@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +34,12 @@ _RENAMES = {
 }
 
 
-def _factory(code: Path) -> Any:
+@contextmanager
+def _factory(code: Path) -> Iterator[Any]:
     """Upstream's module that reads a config and builds what it describes."""
     with importable(code):
         try:
-            importlib.import_module("depth_anything_3.model.da3")
-            return importlib.import_module("depth_anything_3.cfg")
+            yield importlib.import_module("depth_anything_3.cfg")
         except ModuleNotFoundError as error:
             raise Unavailable(
                 f"Depth Anything 3 needs {error.name}: pip install addict einops omegaconf"
@@ -45,18 +47,21 @@ def _factory(code: Path) -> Any:
 
 
 def small_config(code: Path) -> Any:
-    return _factory(code).load_config(str(code / "depth_anything_3/configs/da3-small.yaml"))
+    with _factory(code) as factory:
+        return factory.load_config(str(code / "depth_anything_3/configs/da3-small.yaml"))
 
 
 def load(snapshot: Path, code: Path) -> nn.Module:
     config = json.loads((snapshot / "config.json").read_text())["config"]
-    net: nn.Module = _factory(code).create_object(config)
+    with _factory(code) as factory:
+        net: nn.Module = factory.create_object(config)
     load_weights(nn.ModuleDict({"model": net}), snapshot / "model.safetensors", missing=ALIASES)
     return net
 
 
 def load_standin(snapshot: Path, code: Path) -> nn.Module:
-    net = _factory(code).create_object(small_config(code))
+    with _factory(code) as factory:
+        net = factory.create_object(small_config(code))
     load_weights(
         net.backbone.pretrained,
         _original_layout(read_checkpoint(snapshot / "model.safetensors")),

@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import filelock
-import platformdirs
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.errors import Unavailable, UsageError
+from pytest_edgeconform.recipes.cache import Cache
 from pytest_edgeconform.recipes.hashing import HashMismatch
 
 _TIMEOUT = 30
@@ -55,7 +55,7 @@ class CodePin:
 
     def resolve(self, local: Path | None = None, cache: Path | None = None) -> Path:
         """A folder with the verified files and no other, from the checkout ``local`` if given."""
-        home = (cache or platformdirs.user_cache_path("pytest-edgeconform")) / "code"
+        home = (cache or Cache().root) / "code"
         folder = home / self.sha256
         files = self._on_this_machine(local)
         home.mkdir(parents=True, exist_ok=True)

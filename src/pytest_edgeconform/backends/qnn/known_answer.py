@@ -53,7 +53,7 @@ def _program(sdk: Sdk, target: Target) -> Path:
     except metadata.PackageNotFoundError:
         raise Unavailable(f"running QNN programs needs: {install_hint('qnn')}") from None
     key = f"{version}-{sdk.fingerprint(target.accelerator)}-{target.accelerator}-{target.soc}"
-    folder = user_cache_path("pytest-edgeconform") / "qnn"
+    folder = user_cache_path("edgeconform") / "qnn"
     path = folder / f"known-answer-{key}.pte"
     if path.exists():
         return path
