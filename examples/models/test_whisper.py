@@ -20,7 +20,7 @@ def log_mel(path, snapshot):
 
 
 both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
-# fp16_safe_norm is no cure here: in torch, rounding each value to fp16 still gives an error of 3e-2.
+# fp16_safe_norm is no cure: rounding each value to fp16, in torch, still gives an error of 3e-2.
 cause = "in fp16, the squares in the last three LayerNorms, or their sums, pass 65504"
 
 program = edge.Program(
