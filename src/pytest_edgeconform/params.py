@@ -41,7 +41,7 @@ class Param:
     name: str
     default: Any
     help: str = ""
-    choices: Sequence[str] = ()
+    choices: Sequence[Any] = ()
     parse: Callable[[str], Any] | None = None
     local: bool = False
 
@@ -49,9 +49,9 @@ class Param:
         text = str(given).strip()
         if self.choices:
             for choice in self.choices:
-                if choice.lower() == text.lower():
+                if str(choice).lower() == text.lower():
                     return choice
-            raise unknown(f"value for {self.name}:", text, self.choices)
+            raise unknown(f"value for {self.name}:", text, map(str, self.choices))
         try:
             return self._parser()(text)
         except ValueError as error:
@@ -64,6 +64,8 @@ class Param:
             return _flag
         if isinstance(self.default, Size):
             return Size.parse
+        if isinstance(self.default, tuple | list | set | dict):
+            raise ValueError(f"its Param needs parse= to make a {type(self.default).__name__}")
         return str if self.default is None else type(self.default)
 
 

@@ -99,6 +99,12 @@ class _Listener:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and "out" in chosen(self.config):
+            from pytest_edgeconform.session.collector import collector_of
+
+            collector_of(self.config).uncollected.append(report.nodeid)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, ATTRIBUTE):
             from pytest_edgeconform.session.collector import collector_of

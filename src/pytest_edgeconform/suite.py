@@ -177,4 +177,4 @@ class ConformanceSuite:
                 raise UsageError(f"{type(self).__name__} replaces {name}, so it cannot be released")
 
     def _stored(self, config: pytest.Config) -> Path:
-        return (self.snapshots or config.rootpath / "snapshots") / self.recipe.name
+        return Path(self.snapshots or options_of(config).root / "snapshots", self.recipe.name)

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 
 from pytest_edgeconform.backends.executorch import lower_webgpu, lower_xnnpack
 from pytest_edgeconform.recipes import cache_key
 from pytest_edgeconform.recipes.cache import Cache
+from pytest_edgeconform.recipes.sources import beyond_the_graph
 
 BASE = """
 import helper
@@ -153,3 +155,56 @@ def test_pruning_takes_the_least_recently_used(tmp_path):
     cache.get("a")
     assert cache.prune() > 0
     assert sorted(cache.sizes()) == ["a", "c"]
+
+
+def test_pruning_leaves_what_is_not_ours(tmp_path):
+    for name in ("run-1", "upload.partial"):
+        (tmp_path / "artifacts" / name).mkdir(parents=True)
+        (tmp_path / "artifacts" / name / "weights").write_text("mine")
+    assert Cache(tmp_path).prune(0) == 0
+    assert len(list(tmp_path.rglob("weights"))) == 2
+
+
+def test_a_cache_that_cannot_be_written_still_serves(tmp_path, monkeypatch):
+    def read_only(*_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    cache = Cache(tmp_path)
+    cache.put("key", _writing(10, []))
+    monkeypatch.setattr(os, "utime", read_only)
+    monkeypatch.setattr(Cache, "_lock", read_only)
+    assert cache.get("key")
+    assert cache.prune(0) == 0
+
+
+@pytest.mark.parametrize(("shift", "args"), [(1.0, []), (0.0, ["--edge-param=extra=1"])])
+def test_a_change_that_only_the_onnx_tracer_sees_is_lowered_anew(project, shift, args):
+    project.write("""
+        from helper import shifted
+
+        class Branching(Net):
+            def __init__(self, extra):
+                super().__init__()
+                self.extra = extra
+
+            def forward(self, x):
+                if torch.onnx.is_in_onnx_export():
+                    x = shifted(x) + self.extra
+                return super().forward(x)
+
+        backends, params = [Target("onnx", {"opset": 17})], [Param("extra", 0.0)]
+        recipe = replace(recipe, load=Branching, backends=backends, params=params)
+    """)
+    project.pytester.makepyfile(helper="def shifted(x): return x + 0.0")
+    project.run("-k", "test_shipped and one").assert_healthy()
+    project.pytester.makepyfile(helper=f"def shifted(x): return x + {shift}")
+    assert project.run("-k", "test_shipped and one", *args).failed == {"shipped"}
+
+
+def test_the_folder_that_a_model_was_loaded_from_is_not_in_the_key(tmp_path):
+    def seen(folder):
+        model = torch.nn.Linear(1, 1)
+        model.name_or_path = str(tmp_path / folder)
+        return list(beyond_the_graph(model))
+
+    assert seen("one") == seen("other")

@@ -123,3 +123,34 @@ def test_a_kill_at_any_step_never_leaves_a_mixed_release(tmp_path, step):
     write(b"next")
     assert (folder / "a").read_bytes() == b"next"
     assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["release"]
+
+
+def test_a_release_with_none_of_its_tests_selected_fails(project):
+    project.pytester.makepyfile(test_other="def test_unrelated(): pass")
+    assert project.run("--edge-out=out", "-k", "unrelated").status != 0
+
+
+def test_tests_that_could_not_be_collected_withhold_it(project):
+    # xdist goes on after such an error without being asked to.
+    project.pytester.makepyfile(test_more="from test_toy import recipe, misspelt")
+    run = project.run("--edge-out=out", "--continue-on-collection-errors")
+    assert "test_more.py could not be collected" in run.text
+    assert not project.release.exists()
+
+
+def test_notes_may_hold_arrays_and_tables_may_be_in_folders(project):
+    project.write("""
+        tables = lambda model: {"tables/ones.bin": np.ones(3, "f4")}
+        recipe = replace(recipe, notes={"mean": np.full(2, 0.5, "f4")}, tables=tables)
+    """)
+    project.run("--edge-out=out").assert_healthy()
+    assert project.read("recipe.json")["notes"] == {"mean": [0.5, 0.5]}
+    assert (project.release / "tables/ones.bin").exists()
+
+
+def test_one_simulated_program_is_never_released(project):
+    project.write("""
+        program = replace(program, settings={"simulate": True})
+        recipe = replace(recipe, programs=[program], backends=["qnn"])
+    """)
+    assert "cannot be released" in project.run("--edge-out=out", "--collect-only").text

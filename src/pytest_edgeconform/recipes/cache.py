@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +65,8 @@ class Cache:
     def get(self, key: str) -> tuple[Path, Entry] | None:
         found = read_entry(self.folder / key)
         if found:
-            os.utime(self.folder / key)
+            with suppress(OSError):  # A cache that is mounted read-only still serves.
+                os.utime(self.folder / key)
         return found
 
     def put(self, key: str, build: Callable[[Path], Mapping[str, Origin]]) -> None:
@@ -85,7 +88,9 @@ class Cache:
         sizes: dict[str, int] = {}
         for folder in sorted(self.folder.glob("*/"), key=_last_use):
             key = folder.name.removesuffix(".partial")
-            sizes[key] = sizes.get(key, 0) + sum(_size(path) for path in folder.rglob("*"))
+            # The folder may have been the user's before it was named as a cache.
+            if re.fullmatch("[0-9a-f]{64}", key) or (folder / _INDEX).exists():
+                sizes[key] = sizes.get(key, 0) + sum(_size(path) for path in folder.rglob("*"))
         return sizes
 
     def prune(self, limit: int | None = None, *, used_before: float | None = None) -> int:
@@ -103,7 +108,7 @@ class Cache:
                 try:
                     with self._lock(key).acquire(blocking=False):
                         self._remove(key)
-                except filelock.Timeout:
+                except (filelock.Timeout, OSError):
                     continue
                 freed += size
         return freed

@@ -14,6 +14,7 @@ import torch
 from pytest_edgeconform.backends import base
 from pytest_edgeconform.backends.base import Backend, Job, Lowerer
 from pytest_edgeconform.recipes.hashing import arrays_sha256
+from pytest_edgeconform.recipes.sources import beyond_the_graph
 
 _FOLDERS = re.compile(r'(?<=File ")[^"]*[/\\]')
 
@@ -51,6 +52,9 @@ def _request(job: Job, backend: Backend, lowerer: Lowerer) -> Iterator[str]:
     if fingerprint := getattr(lowerer, "fingerprint", None):
         yield fingerprint(job.settings)
     yield from map(arrays_sha256, job.calibration)
+    # For older opsets torch.onnx traces the module again, and the model may branch on that.
+    if job.settings.get("opset"):
+        yield from beyond_the_graph(job.module)
 
 
 def _graph(program: torch.export.ExportedProgram) -> Iterator[str]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_edgeconform.checks.compare import describe
 from pytest_edgeconform.checks.tolerance import Tolerance
+from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats.summary import placement
 from pytest_edgeconform.params import Param
 from pytest_edgeconform.recipes.build import Build
@@ -47,8 +49,20 @@ def declared(variant: Variant) -> dict[str, Any]:
             }
             for rewrite in variant.rewrites
         ],
-        "notes": dict(variant.value(variant.recipe.notes)),
+        "notes": _notes(variant),
     }
+
+
+def _notes(variant: Variant) -> Any:
+    """In plain types, which xdist can send and a release can hold."""
+    notes = dict(variant.value(variant.recipe.notes))
+    try:
+        return json.loads(json.dumps(notes, allow_nan=False, default=lambda value: value.tolist()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"the notes of {variant.recipe.name} cannot be written as JSON ({error}); "
+            "use text, numbers, arrays, lists and dicts"
+        ) from None
 
 
 def _program(build: Build, program: Program) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -239,7 +240,14 @@ def _thinned(build: Build, name: str, outputs: Outputs) -> Outputs:
 
 def record_golden(build: Build, name: str, sample: str, path: Path) -> None:
     """Store upstream's outputs. The inputs come from the sample, so they are left out."""
-    goldens.write_npz(path, {}, _thinned(build, name, build.upstream.expected(name, sample)))
+    outputs = _thinned(build, name, build.upstream.expected(name, sample))
+    # Backends share the file, so another xdist worker may be reading it.
+    partial = path.with_name(f".{uuid.uuid4().hex}.npz")
+    try:
+        goldens.write_npz(partial, {}, outputs)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def external_golden(build: Build, name: str, precision: str, path: Path) -> Result:

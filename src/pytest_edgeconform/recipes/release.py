@@ -15,6 +15,7 @@ from pytest_edgeconform.recipes.manifest import manifest
 
 def write_tables(build: Build, folder: Path) -> None:
     for name, table in build.upstream.tables().items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         table.astype(table.dtype.newbyteorder("<")).tofile(folder / name)
 
 

@@ -68,6 +68,10 @@ class Upstream:
         """The part of ``model`` that ``program`` exports."""
         with torch.no_grad():
             module = self.call(program.module, model) if program.module else model
+        if not isinstance(module, torch.nn.Module):
+            raise UsageError(
+                f"the module of {program.name} is a {type(module).__name__}, expected an nn.Module"
+            )
         return tensors.Flat(module, program)
 
     def feed(

@@ -17,6 +17,7 @@ from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.params import Param, resolve
 from pytest_edgeconform.recipes.code import CodePin
+from pytest_edgeconform.recipes.mistakes import check_program, check_recipe, list_of
 from pytest_edgeconform.recipes.pins import Pin
 from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn, Target
 from pytest_edgeconform.rewrites.base import Rewrite
@@ -25,8 +26,14 @@ T = TypeVar("T")
 
 
 def targets(recipe: Recipe) -> dict[str, Target]:
-    listed = (Target(entry) if isinstance(entry, str) else entry for entry in recipe.backends)
-    return {backends.get(target.backend).name: target for target in listed}
+    check_recipe(recipe)
+    found = {}
+    for entry in recipe.backends:
+        target = Target(entry) if isinstance(entry, str) else entry
+        if (name := backends.get(target.backend).name) in found:
+            raise UsageError(f"{recipe.name} lists {name} twice; each needs a recipe of its own")
+        found[name] = target
+    return found
 
 
 def specs(declared: Mapping[str, str]) -> dict[str, Spec]:
@@ -47,8 +54,21 @@ class Variant:
     def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
         """Call one of the recipe's functions with ``args``, and the keywords that it names."""
         known = {**self.params, "backend": self.backend.name, "standin": bool(self.standin)} | extra
-        named = list(inspect.signature(function).parameters)[len(args) :]
-        return function(*args, **{name: known[name] for name in named if name in known})
+        signature = inspect.signature(function)
+        named = list(signature.parameters)[len(args) :]
+        keywords = {name: known[name] for name in named if name in known}
+        try:
+            return function(*args, **keywords)
+        except TypeError:
+            try:
+                signature.bind(*args, **keywords)
+            except TypeError as error:
+                raise UsageError(
+                    f"{self.recipe.name} cannot call {getattr(function, '__name__', function)}: "
+                    f"{error}; it is passed {len(args)} by position, and may name "
+                    f"{', '.join(known)}"
+                ) from None
+            raise
 
     def value(self, dynamic: Dynamic[T]) -> T:
         return self.call(dynamic) if callable(dynamic) else dynamic
@@ -91,9 +111,15 @@ class Variant:
     def quantized(self, program: Program) -> bool:
         return bool(self.settings(program).get("quantize", "none") != "none")
 
+    def simulates(self, name: str) -> bool:
+        # A setting that this backend lacks fails that program's tests, and not the collection.
+        program = self.program(name)
+        own = program if "simulate" in program.settings else None
+        return bool(self.settings(own).get("simulate"))
+
     @property
     def simulated(self) -> bool:
-        return bool(self.settings().get("simulate"))
+        return any(map(self.simulates, self.programs))
 
     @property
     def caveats(self) -> list[str]:
@@ -119,14 +145,11 @@ class Variant:
     @cached_property
     def programs(self) -> dict[str, Program]:
         found: dict[str, Program] = {}
-        for program in self.value(self.recipe.programs):
+        listed = self.value(self.recipe.programs)
+        for program in list_of(Program, listed, f"the programs of {self.recipe.name}"):
             if program.name in found or self.file(program) in map(self.file, found.values()):
                 raise UsageError(f"two programs of {self.recipe.name} are both {program.name}")
-            if program.after is not None and program.after not in found:
-                raise unknown(
-                    f"earlier program, for {program.name} to follow:", program.after, found
-                )
-            _validate(program)
+            check_program(program, found)
             found[program.name] = program
         if not found:
             raise UsageError(f"the recipe {self.recipe.name} has no programs")
@@ -153,6 +176,8 @@ class Variant:
             raise UsageError(
                 f"{self.subject(program)} needs samples: a mapping from names to inputs"
             )
+        if not all(name and isinstance(name, str) for name in samples):
+            raise UsageError(f"the names of the samples of {self.subject(program)} must be text")
         return samples
 
     def earlier_sample(self, program: Program, sample: str) -> tuple[Program, str]:
@@ -165,7 +190,8 @@ class Variant:
 
     @cached_property
     def rewrites(self) -> Sequence[Rewrite]:
-        rewrites = list(self.value(self.recipe.rewrites))
+        listed = self.value(self.recipe.rewrites)
+        rewrites = list_of(Rewrite, listed, f"the rewrites of {self.recipe.name}")
         names = [rewrite.name for rewrite in rewrites]
         for rewrite in rewrites:
             if names.count(rewrite.name) > 1:
@@ -202,7 +228,7 @@ class Variant:
             return False
         params = {param.name for param in self.recipe.params}
         for entry in map(dict, self.recipe.recorded):
-            if entry.pop("backend", self.backend.name) != self.backend.name:
+            if backends.get(str(entry.pop("backend", self.backend.name))).name != self.backend.name:
                 continue
             standin = bool(entry.pop("standin", False))
             chosen = {key: entry.pop(key) for key in params & entry.keys()}
@@ -219,20 +245,3 @@ def _changed(
 ) -> dict[str, Any]:
     names = [param.name for param in declared if not param.local]
     return {name: values[name] for name in names if values[name] != defaults[name]}
-
-
-def _validate(program: Program) -> None:
-    if not program.outputs:
-        raise UsageError(f"the program {program.name} declares no outputs")
-    specs(program.outputs)
-    for spec in specs(program.inputs).values():
-        for dim in spec.shape:
-            if isinstance(dim, str) and dim not in program.dynamic:
-                raise UsageError(
-                    f"the dimension {dim} of {program.name} is dynamic and has no range; "
-                    f"give one, such as dynamic={{{dim!r}: (1, 512)}}"
-                )
-    named = [name for tolerance in program.tolerances for name in tolerance.outputs]
-    for name in (*named, *program.nonfinite):
-        if name not in program.outputs:
-            raise unknown(f"output of {program.name}:", name, program.outputs)

@@ -95,13 +95,13 @@ def ports(variant: Variant, options: Options) -> Iterator[Case]:
 
 
 def coverages(variant: Variant, options: Options) -> Iterable[Case]:
-    return () if variant.simulated else programs(variant, options)
+    return [case for case in programs(variant, options) if not variant.simulates(case.program)]
 
 
 def profiles(variant: Variant, options: Options) -> Iterator[Case]:
-    if variant.backend.profile and not variant.simulated:
-        yield from loads(variant, options)
-        for case in programs(variant, options):
+    if variant.backend.profile:
+        yield from by_precision(coverages(variant, options))
+        for case in coverages(variant, options):
             yield from (replace(case, profile=name) for name in variant.target.profiles)
 
 

@@ -37,6 +37,8 @@ class Collector:
         self._passed: set[str] = set()
         self._not_passed: set[str] = set()
         self._problems: list[str] = []
+        #: The files and classes that could not be collected, whose tests a release may need.
+        self.uncollected: list[str] = []
         self.run = Run()
 
     def add(self, report: pytest.TestReport) -> None:
@@ -72,6 +74,8 @@ class Collector:
         release = self._releases.get(pair)
         if release is None or session.exitstatus == pytest.ExitCode.INTERRUPTED:
             raise EdgeError("not every check ran and passed")
+        if self.uncollected:
+            raise EdgeError(f"{self.uncollected[0]} could not be collected")
         required = set(release["required"])
         if lacking := sorted(required - (self._passed - self._not_passed)):
             raise EdgeError(

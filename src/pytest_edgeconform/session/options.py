@@ -65,6 +65,8 @@ def chosen(config: pytest.Config) -> dict[str, tuple[Any, str]]:
     """Each option that is set, with its value and where it was set."""
     found = {}
     for name, *_ in OPTIONS:
+        if name in ("out", "require") and config.getoption(dest(name)) == "":
+            raise pytest.UsageError(f"--edge-{name} is empty; give it a value, or leave it out")
         if value := config.getoption(dest(name)):
             found[name] = value, "command line"
         elif value := config.getini(dest(name)):

@@ -18,6 +18,9 @@ from pytest_edgeconform.recipes.variant import Variant
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.results import record, sent
 
+#: The step that a passing check shows to work, where the step has no test of its own.
+_STEPS = {"exported": "export", "contract": "lower"}
+
 
 @contextmanager
 def message_alone(call: pytest.CallInfo[None]) -> Iterator[None]:
@@ -62,6 +65,8 @@ class Verdicts:
         error = call.excinfo.value if call.excinfo else None
         check = getattr(item, "originalname", item.name).removeprefix("test_")
         known = _known(case, error.result.check if isinstance(error, Blocked) else check)
+        if report.passed and check in _STEPS:
+            known += _known(case, _STEPS[check])
         text = report.longreprtext
         repeated = error is not None and self._failed.get(error, item.nodeid) != item.nodeid
         if report.failed and (match := next((k for k in known if re.search(k.match, text)), None)):
