@@ -91,6 +91,13 @@ def after_a_slice(name, *args):
     return program(*nodes, inputs=dynamic, outputs=dynamic)
 
 
+def returning_a_constant(user):
+    stored = constant([1, 2])
+    model = program(op(user, stored, f32(2)))
+    model.delegates()[0].graph.outputs = (stored,)
+    return model
+
+
 # Every op
 twins("unregistered-op", lambda name: unary(name)(f32(4)), "log10", "exp")
 twins("unjudged", lambda name: unary(name)(f32(4)), "et_vk:adamw_step", "exp")
@@ -135,6 +142,17 @@ twins("reduce-last", reduced("amax", (2, 3)), (1,), (-1,))
 twins("reduce-last", lambda dim: op("argmax", f32(2, 3), dim, False, i32(2)), None, 1)
 twins("reduce-adjacent", reduced("sum.dim_IntList", (2,)), (0, 2), (-1, 1))
 twins("reduce-adjacent", reduced("mean.dim", ()), None, (0, 1, 2))
+
+twins(
+    "pow-negative-base",
+    lambda base: program(
+        op("et_vk:prepack", constant([base]), packed := f32(1)),
+        op("clone", packed, None, copy := f32(1)),
+        op("pow.Tensor_Tensor", copy, f32(4), f32(4)),
+    ),
+    -2,
+    2,
+)
 
 # Movement
 twins("mixed-dtypes", lambda y: op("cat", [f32(4), y], 0, f32(8)), i32(4), f32(4))
@@ -192,6 +210,7 @@ twins(
 # Sampling
 twins("resize-scale", lambda before: resize("bilinear", before, before * 3 // 2, 1.5), 5, 4)
 twins("resize-scale", lambda factor: resize("nearest", 5, int(5 * factor), factor), 1.7, 2.0)
+twins("resize-scale", lambda before: resize("nearest", before, 2 * before, 2.02), 33, 32)
 twins("nearest-rounding", lambda after: resize("nearest", 14, after), 46, 45)
 twins(
     "grid-sample-mode",
@@ -224,6 +243,7 @@ twins("quantized-form", lambda channels: q8_conv(channels=channels), 3, 4)
 
 # The delegate's boundary
 twins("io-count", relu_with("inputs"), lambda _: None, replace)
+twins("constant-output", returning_a_constant, "et_vk:prepack", "relu")
 twins("io-dtype", relu_with("inputs"), lambda x: tensor("float64", *x.shape), replace)
 twins("input-layout", relu_with("inputs"), channels_last, replace)
 twins("output-layout", relu_with("outputs"), channels_last, replace)

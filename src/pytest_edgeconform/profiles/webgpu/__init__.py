@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding, Kind
-from pytest_edgeconform.formats.graph import Graph, Model, Node
+from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
 from pytest_edgeconform.profiles.executorch import program_findings
 from pytest_edgeconform.profiles.webgpu import (
     attention,
@@ -23,11 +23,10 @@ from pytest_edgeconform.profiles.webgpu import (
     sampling,
 )
 from pytest_edgeconform.profiles.webgpu.common import MIB, SHADER
-from pytest_edgeconform.profiles.webgpu.rule import Call, Table, each, refused, unverified
+from pytest_edgeconform.profiles.webgpu.rule import PREPACK, Call, Table, each, refused, unverified
 
 SOURCE = "pytorch/executorch at cff6f4dd, version 1.5.0"
 DELEGATE = "VulkanBackend"
-_PREPACK = "et_vk.prepack.default"
 
 _UNREGISTERED = refused(
     "unregistered-op",
@@ -56,7 +55,7 @@ _FAMILIES = (elementwise, movement, layers, sampling, attention, quantized)
 OPS: Table = {
     **{op: (*SHADER, *checks) for family in _FAMILIES for op, checks in family.TABLE.items()},
     **movement.COPIES,
-    **dict.fromkeys([_PREPACK, "sym_size.int", "add", "sub", "mul", "floordiv"], ()),
+    **dict.fromkeys([PREPACK, "sym_size.int", "add", "sub", "mul", "floordiv"], ()),
     **each("et_vk:select_as_symint", _from_input),
     **each(
         "et_vk:adamw_step et_vk:fused_ce et_vk:linear_dW et_vk:linear_q4gsw_backward "
@@ -83,8 +82,10 @@ class WebGpuProfile:
             yield _UNJUDGED.at(call, "has a payload that cannot be read")
             return
         yield from boundary.findings(call, payload)
-        constants = {n.outputs[0]: n.args[0] for n in payload.nodes if n.op == _PREPACK}
+        constants: dict[Tensor, Tensor] = {}
         for node in payload.nodes:
+            if node.op == PREPACK or movement.copies(node):
+                constants[node.outputs[0]] = constants.get(node.args[0], node.args[0])
             view = Call(node, payload, constants, self.max_buffer_mib * MIB)
             yield from _guarded(node, _judge(view))
         yield from resize.findings(call, payload)

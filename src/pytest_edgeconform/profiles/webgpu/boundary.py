@@ -8,7 +8,7 @@ from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.profiles.webgpu.elementwise import POINTWISE
 from pytest_edgeconform.profiles.webgpu.movement import CASTS
-from pytest_edgeconform.profiles.webgpu.rule import dims, names, numel, refused, wrong
+from pytest_edgeconform.profiles.webgpu.rule import PREPACK, dims, names, numel, refused, wrong
 
 _COUNT = refused(
     "io-count",
@@ -20,6 +20,11 @@ _DTYPE = refused(
     "io-dtype",
     "copies tensors only, and converts none but int64, which it narrows to int32",
     "pass float32, integer or bool tensors, and keep each size within one delegate",
+)
+_CONSTANT = refused(
+    "constant-output",
+    "keeps no buffer for a constant that it only prepacks, and crashes on reading it",
+    "return the constant from outside the model, or add a zero to it",
 )
 _INPUT_LAYOUT = wrong(
     "input-layout",
@@ -40,20 +45,30 @@ _IN_PLACE = {*POINTWISE, *CASTS, *names("clone where.self dim_order_ops:_clone_d
 
 def findings(call: Node, payload: Graph) -> Iterator[Finding]:
     given = [tensor for tensor in call.inputs if tensor is not None]
+    if len(given) != len(payload.inputs):
+        passed, inputs, outputs = len(given) + len(call.outputs), payload.inputs, payload.outputs
+        found = f"gets {passed} tensors for {len(inputs)} inputs and {len(outputs)} outputs"
+        yield _COUNT.at(call, found)
+        return
+    for position in _unbuffered(payload):
+        yield _CONSTANT.at(call, f"has a constant as output {position}")
     sides = (
         ("input", given, payload.inputs, _INPUT_LAYOUT),
         ("output", call.outputs, payload.outputs, _OUTPUT_LAYOUT),
     )
     for side, outer, inner, layout in sides:
-        if len(outer) != len(inner):
-            yield _COUNT.at(call, f"has {len(outer)} {side}s, and its payload {len(inner)}")
-            continue
         for position, (tensor, copy) in enumerate(zip(outer, inner, strict=True)):
             same = tensor.dtype == copy.dtype != "float16"
             if not same and (tensor.dtype, copy.dtype) not in _CONVERTED:
                 yield _DTYPE.at(call, f"has {tensor.dtype} as {side} {position}")
             if _order(tensor) and not _layout_blind(call, payload):
                 yield layout.at(call, f"has {tensor} as {side} {position}, which is not row-major")
+
+
+def _unbuffered(payload: Graph) -> Iterator[int]:
+    for position, tensor in enumerate(payload.outputs):
+        if tensor.constant and {n.op for n in payload.nodes if tensor in n.inputs} == {PREPACK}:
+            yield position
 
 
 def _order(tensor: Tensor) -> list[int]:

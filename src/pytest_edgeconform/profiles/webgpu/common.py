@@ -44,8 +44,8 @@ _WORDS = refused(
     "pad that size to a multiple of 4, or keep the tensor in float32",
 )
 _MERGED = (
-    "executorch 1.5 stores equal scalars once, so 1 and 1.0 get the type of the first; "
-    "write both with one type, or lower with a later release"
+    "lowering stores equal scalars once, so 1 and 1.0 get the type of the first; "
+    "write both with one type, or count the dimension from the end"
 )
 _SCALAR = refused("scalar-type", "takes no other type for that argument", _MERGED)
 _IGNORED = wrong("scalar-ignored", "then reads the argument as zero or absent", _MERGED)

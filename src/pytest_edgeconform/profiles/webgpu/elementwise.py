@@ -8,11 +8,10 @@ from pytest_edgeconform.profiles.webgpu.common import (
     dispatched,
     floats,
     ranked,
-    read_as,
     scalars,
     typed,
 )
-from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refused
+from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refused, wrong
 
 
 @refused(
@@ -32,6 +31,17 @@ def _same_size(call: Call) -> str | bool:
 )
 def _floor(call: Call) -> str | bool:
     return call.arg(2) != "floor" and f"has rounding_mode={call.arg(2)!r}"
+
+
+@wrong(
+    "pow-negative-base",
+    "then gives NaN",
+    "take the power of its magnitude, and restore the sign",
+    "signed_pow",
+)
+def _negative_base(call: Call) -> str | bool:
+    base = call.constant(0)
+    return base is not None and bool(base.min() < 0) and "has a constant base that is negative"
 
 
 def _axes(call: Call) -> list[int]:
@@ -60,7 +70,7 @@ def _last_axis(call: Call) -> str | bool:
 
 
 #: A missing dim is read as 0, which is the last dimension of a vector.
-_last_index = _LAST(lambda call: len(call.shape(0)) > 1 and _last_axis.test(call))
+_last_index = _last_axis.when(lambda call: len(call.shape(0)) > 1)
 
 
 @refused(
@@ -76,7 +86,7 @@ def _adjacent(call: Call) -> str | bool:
 _WORD_SIZED, _INTEGERS = floats(0)
 _COMPARISON = (_WORD_SIZED, scalars(1, float, int), dispatched(256))
 #: As a float, a negative integer is NaN or negative too, so this one test of the sign holds.
-_NOT_SIGN_TEST = _INTEGERS.rule(lambda call: call.arg(1) != 0 and _INTEGERS.test(call))
+_NOT_SIGN_TEST = _INTEGERS.when(lambda call: call.arg(1) != 0)
 
 _UNARY = typed("float32", 0, OUT)
 _BINARY = (typed("float32", 0, 1, OUT), STRIDED)
@@ -92,7 +102,8 @@ POINTWISE: Table = {
     **each("gelu", *floats(0, OUT)),
     **each("leaky_relu", *floats(0, OUT), scalars(1, float, int)),
     **each("add.Tensor sub.Tensor mul.Tensor div.Tensor", *floats(0, 1, OUT), STRIDED),
-    **each("minimum pow.Tensor_Tensor", *_BINARY),
+    **each("minimum", *_BINARY),
+    **each("pow.Tensor_Tensor", *_BINARY, _negative_base),
     **each("div.Tensor_mode", _floor, *_BINARY),
     **each("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar", *_COMPARISON, _INTEGERS),
     **each("ge.Scalar", *_COMPARISON, _NOT_SIGN_TEST),
@@ -119,7 +130,7 @@ TABLE: Table = {
         typed("int32", OUT),
         _NOT_SCALAR,
         _last_index,
-        read_as(int, 1),
+        scalars(1, int).when(lambda call: call.arg(1)),
     ),
     **each("sum.dim_IntList mean.dim", *floats(0, OUT), _NOT_SCALAR, _adjacent),
     **each(

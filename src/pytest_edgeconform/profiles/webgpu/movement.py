@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pytest_edgeconform.formats.graph import Node
 from pytest_edgeconform.profiles.webgpu.common import (
     STRIDED,
     WHOLE_WORDS,
@@ -119,6 +120,12 @@ CASTS: Table = each(
     dispatched(64, count=lambda call: _cast_count(call, "float32 int32")),
     dispatched(256, count=lambda call: _cast_count(call, "bool")),
 )
+
+
+def copies(node: Node) -> bool:
+    """Whether the node's result has the very bytes of its operand."""
+    return node.op in COPIES or (node.op in CASTS and node.args[0].dtype == node.args[-1].dtype)
+
 
 TABLE: Table = {
     **COPIES,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
-from pytest_edgeconform.profiles.webgpu.movement import CASTS, COPIES
+from pytest_edgeconform.profiles.webgpu.movement import COPIES, copies
 from pytest_edgeconform.profiles.webgpu.rule import (
     Rule,
     Shape,
@@ -33,7 +33,7 @@ _GUESSED = wrong(
 _UNKNOWN = unverified(
     "dynamic-unknown",
     "runs this op right only at the largest size, and the file does not say which sizes vary",
-    "give a golden at a smaller size",
+    "export a fixed size, or run a golden at a smaller size on the real runtime",
 )
 
 _NO_HOOK = frozenset(
@@ -81,13 +81,9 @@ def _unfollowed(node: Node, varying: Collection[Tensor]) -> tuple[Rule, str] | N
         node.op in _PRODUCTS or (node.op == "aten.bmm.default" and not operands[0])
     ):
         return _FIXED, "has a second operand of dynamic shape"
-    if _copies(node) and nbytes(first) != 4 * numel(first):
+    if copies(node) and nbytes(first) != 4 * numel(first):
         return _FIXED, f"copies {first.dtype} of dynamic shape"
     return None
-
-
-def _copies(node: Node) -> bool:
-    return node.op in COPIES or (node.op in CASTS and node.args[0].dtype == node.args[-1].dtype)
 
 
 def _ambiguous(node: Node) -> bool:
@@ -154,7 +150,7 @@ def live_findings(node: Node, shape_of: Callable[[Tensor], Shape]) -> list[Findi
     if result not in shapes:
         return []
     shape, largest = shapes[result], dims(result)
-    if _copies(node) and (guess := _guess(largest, math.prod(shape))) != shape:
+    if copies(node) and (guess := _guess(largest, math.prod(shape))) != shape:
         return [_GUESSED.at(node, f"should give {list(shape)}, not {list(guess or largest)}")]
     if node.op in _PACKED and math.prod(shape) % 4:
         return [_FIXED.at(node, f"has {math.prod(shape)} bools, not a multiple of 4")]

@@ -18,6 +18,8 @@ Shape: TypeAlias = tuple[int, ...]
 #: The position of a call's output, or of its list of outputs.
 OUT = -1
 
+PREPACK = "et_vk.prepack.default"
+
 #: Every rule by id, filled as the modules of this package are imported.
 RULES: dict[str, Rule] = {}
 
@@ -41,7 +43,7 @@ class Call(NamedTuple):
 
     node: Node
     graph: Graph
-    #: The stored constant behind each output of a prepack.
+    #: The source of each output of a prepack or of a plain copy.
     constants: Mapping[Tensor, Tensor]
     max_buffer_bytes: int
 
@@ -74,6 +76,9 @@ Test: TypeAlias = Callable[[Call], str | bool | None]
 class Check(NamedTuple):
     rule: Rule
     test: Test
+
+    def when(self, applies: Callable[[Call], object]) -> Check:
+        return self.rule(lambda call: bool(applies(call)) and self.test(call))
 
 
 #: The checks of each op, in order. They stop at a refusal, so later ones may rely on earlier.

@@ -11,6 +11,9 @@ from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refu
 
 #: Bounds the work on a file whose sizes are absurd.
 _LONGEST_SIDE = 1 << 16
+#: Up to this output height plus width, PyTorch's nearest resize ignores the factor of a side
+#: that keeps or doubles its size.
+_SMALL_IMAGE = 128
 
 _SCALE = wrong(
     "resize-scale",
@@ -53,7 +56,12 @@ def _other_pixels(before: int, after: int, factor: float | None) -> bool:
 
 @_SCALE
 def _nearest_scale(call: Call) -> str | bool:
-    differ = call.arg(2) and any(_other_pixels(*side) for side in _sides(call, 2))
+    small = sum(call.shape(OUT)[2:]) <= _SMALL_IMAGE
+    differ = call.arg(2) and any(
+        _other_pixels(before, after, factor)
+        for before, after, factor in _sides(call, 2)
+        if not (small and after in (before, 2 * before))
+    )
     return bool(differ) and _scaled(call, 2)
 
 
