@@ -103,3 +103,16 @@ def test_the_fixtures(project):
 @pytest.mark.parametrize(("text", "size"), [("252", (252, 252)), ("252X336", (252, 336))])
 def test_a_size_is_height_first(text, size):
     assert Size.parse(text) == size
+
+
+@pytest.mark.parametrize(("args", "status"), [([], 0), (["--edge-require=reference"], 1)])
+def test_a_known_failure_does_not_meet_a_required_level(project, args, status):
+    project.write("""
+        class Branching(Net):
+            def forward(self, x):
+                return super().forward(x if x.sum() > 0 else -x)
+
+        known = KnownFailure("webgpu", ["export"], "torch.export failed", "it branches on data")
+        recipe = replace(recipe, load=Branching, known_failures=[known])
+    """)
+    assert project.run(*args).status == status

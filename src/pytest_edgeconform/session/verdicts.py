@@ -16,6 +16,7 @@ from pytest_edgeconform.recipes.manifest import declared
 from pytest_edgeconform.recipes.recipe import KnownFailure
 from pytest_edgeconform.recipes.variant import Variant
 from pytest_edgeconform.session.cases import Case
+from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import record, sent
 
 #: The step that a passing check shows to work, where the step has no test of its own.
@@ -67,6 +68,8 @@ class Verdicts:
         known = _known(case, error.result.check if isinstance(error, Blocked) else check)
         if report.passed and check in _STEPS:
             known += _known(case, _STEPS[check])
+        if isinstance(error, Blocked) and options_of(item.config).require not in (None, "static"):
+            known = []  # Its numbers were not checked at all, whatever the excuse.
         text = report.longreprtext
         repeated = error is not None and self._failed.get(error, item.nodeid) != item.nodeid
         if report.failed and (match := next((k for k in known if re.search(k.match, text)), None)):
