@@ -49,7 +49,19 @@ def test_with_no_golden_it_says_so_and_meets_no_required_level(edgeconform):
     assert edgeconform(*RELU) == 0
     assert "with no golden, its numbers were not checked" in edgeconform.out
     assert edgeconform(*RELU, "--require=reference") == 2
-    assert "its numbers were not checked, but level reference is required" in edgeconform.out
+    assert "its numbers were not all checked, but level reference is required" in edgeconform.out
+
+
+def test_a_golden_with_only_some_outputs_says_so_and_meets_no_required_level(edgeconform):
+    write_onnx(
+        "m.onnx", "a = Neg(x) y = Relu(x)", "(float[3, 4] x) => (float[3, 4] a, float[3, 4] y)"
+    )
+    check = ("check", "m.onnx", "--backend=onnx", "--golden")
+    assert edgeconform(*check, "relu.npz") == 0
+    assert "does not hold it: output a" in edgeconform.out
+    assert edgeconform(*check, "relu.npz", "--require=runtime") == 2
+    assert edgeconform(*check, write_golden("off.npz", error=1), "--reproducer=case") == 1
+    assert "stage: conversion" in edgeconform.out
 
 
 def test_a_level_that_is_too_weak(edgeconform):

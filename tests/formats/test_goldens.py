@@ -48,6 +48,13 @@ def test_npz(tmp_path, arrays):
     assert_whole(npz(tmp_path, **arrays))
 
 
+def test_outputs_may_be_left_out_unless_all_are_asked_for(tmp_path):
+    golden = goldens.read(npz(tmp_path, **WHOLE | {"output_0": None}))
+    assert list(golden.bind(GRAPH)[1]) == ["z"]
+    with pytest.raises(FormatError, match="1 of the model's 2 outputs, and lacks output_0"):
+        golden.outputs_for(["y", "z"])
+
+
 def test_positions_past_nine_keep_call_order(tmp_path):
     golden = goldens.read(npz(tmp_path, **{f"output_{i}": np.array(i) for i in range(12)}))
     assert [int(a) for a in golden.outputs_for("abcdefghijkl").values()] == list(range(12))
@@ -61,7 +68,6 @@ def test_positions_win_over_numeric_names_that_do_not_all_match(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"output_1": None}, "1 of the model's 2 outputs, and lacks output_1"),
         ({"output_0": None, "output_1": None}, "has no outputs"),
         ({"input_1": None}, "lacks input_1"),
         ({"output_2": A}, "it has output_2, but the model's outputs are 0: y, 1: z"),

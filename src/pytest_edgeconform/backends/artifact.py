@@ -189,20 +189,24 @@ class Artifact:
         tolerances: Sequence[Tolerance] = (),
         scales: Mapping[str, float] | None = None,
         nonfinite: Collection[str] = (),
+        names: Sequence[str] = (),
     ) -> tuple[Result, Outputs]:
-        """Run the file and compare with ``expected``, which is in the file's order of outputs."""
+        """Run the file and compare with ``expected``, which is in the file's order of outputs.
+
+        Given the ``names`` of all the file's outputs, ``expected`` may hold only some.
+        """
         from pytest_edgeconform.checks.compare import compare
 
         result = self._dynamic(check)
         if not result.passed:
             return result, {}
         try:
-            obtained = named(self.run(inputs, method), expected)
+            obtained = named(self.run(inputs, method), names or expected)
         except Refused as refusal:
             result.findings += refusal.findings
             return result, {}
         comparison = compare(
-            obtained,
+            {name: a for name, a in obtained.items() if name in expected or name not in names},
             expected,
             precision=precision or self.settings["precision"],
             tolerances=tolerances,

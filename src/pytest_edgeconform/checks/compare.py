@@ -47,7 +47,7 @@ def dead_references(references: Sequence[Outputs]) -> list[Finding]:
     One number from one sample has nothing to vary over, so it is refused only if it is 0.
     """
     findings = []
-    for name in references[0] if references else ():
+    for name in dict.fromkeys(name for outputs in references for name in outputs):
         arrays = [outputs[name] for outputs in references if name in outputs and outputs[name].size]
         if not arrays:
             continue

@@ -45,30 +45,43 @@ class Golden:
 
     def inputs_for(self, names: Sequence[str]) -> list[Array]:
         """One array for each of a model's inputs, in the order of ``names``."""
-        return self._ordered("input", self.inputs, names)
+        return list(self._whole("input", self.inputs, names).values())
 
     def outputs_for(self, names: Sequence[str]) -> dict[str, Array]:
         """One array for each of a model's outputs. A golden with only some is refused."""
-        return dict(zip(names, self._ordered("output", self.outputs, names), strict=True))
+        return self._whole("output", self.outputs, names)
 
     def bind(self, graph: Graph) -> tuple[list[Array], dict[str, Array]]:
-        """The inputs and outputs of ``graph``, each checked for its dtype and shape."""
-        inputs = self.inputs_for(io_names(graph.inputs))
-        outputs = self.outputs_for(io_names(graph.outputs))
+        """The inputs of ``graph`` and those of its outputs that are stored, in its order.
+
+        Each is checked for its dtype and shape.
+        """
+        inputs = self._whole("input", self.inputs, io_names(graph.inputs))
+        outputs = self._ordered("output", self.outputs, io_names(graph.outputs))
         for side, tensors, arrays in (
             ("input", graph.inputs, inputs),
-            ("output", graph.outputs, outputs.values()),
+            ("output", graph.outputs, outputs),
         ):
-            for name, tensor, array in zip(io_names(tensors), tensors, arrays, strict=True):
-                if fault := misfit(array, tensor):
+            for name, tensor in zip(io_names(tensors), tensors, strict=True):
+                if name in arrays and (fault := misfit(arrays[name], tensor)):
                     raise self._misfit(f"its {side} {name} {fault}")
-        return inputs, outputs
+        return list(inputs.values()), outputs
 
-    def _ordered(self, side: str, stored: Arrays, names: Sequence[str]) -> list[Array]:
+    def _whole(self, side: str, stored: Arrays, names: Sequence[str]) -> dict[str, Array]:
+        found = self._ordered(side, stored, names)
+        for place, name in enumerate(names):
+            if name not in found:
+                raise self._misfit(
+                    f"it has {len(found)} of the model's {len(names)} {side}s, and lacks "
+                    f"{side}_{place} (or {side}_{name})"
+                )
+        return found
+
+    def _ordered(self, side: str, stored: Arrays, names: Sequence[str]) -> dict[str, Array]:
         by_name = {name: place for place, name in enumerate(names)}
         by_position = {str(place): place for place in range(len(names))}
         if side in self.labels:
-            if sorted(self.labels[side]) == sorted(names):
+            if len(by_name.keys() & self.labels[side]) == len(stored):
                 stored = dict(zip(self.labels[side], stored.values(), strict=True))
                 places = by_name
             else:
@@ -85,13 +98,7 @@ class Golden:
             if places[key] in found:
                 raise self._misfit(f"it has {side} {names[places[key]]} by name and by position")
             found[places[key]] = array
-        for place, name in enumerate(names):
-            if place not in found:
-                raise self._misfit(
-                    f"it has {len(found)} of the model's {len(names)} {side}s, and lacks "
-                    f"{side}_{place} (or {side}_{name})"
-                )
-        return [found[place] for place in range(len(names))]
+        return {names[place]: found[place] for place in sorted(found)}
 
     def _misfit(self, cause: str) -> FormatError:
         return FormatError(f"the golden {self.path} does not fit: {cause}")

@@ -104,7 +104,8 @@ class Checker:
             case "audit":
                 return self._samples(entry).audit(artifact, check.golden)
             case _:
-                return _evidence(entry, artifact)
+                compared = entry.goldens and not entry.static
+                return _evidence(entry, artifact, self._samples(entry) if compared else None)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -143,6 +144,7 @@ class Checker:
         return (
             bool(entry.goldens)
             and len(computing) == 1
+            and not self._samples(entry).uncompared
             and all(self._golden(entry, artifact, name).passed for name in entry.goldens)
         )
 
@@ -188,17 +190,19 @@ def _load(entry: Entry, artifact: Artifact) -> Result:
         return result
 
 
-def _evidence(entry: Entry, artifact: Artifact) -> Result:
+def _evidence(entry: Entry, artifact: Artifact, samples: Samples | None) -> Result:
     """Whether the numbers are checked at the required level. Their own checks say how well."""
     result = artifact.static_result("evidence", [])
     remedy = "give it a golden, and check it with its runtime"
-    if entry.goldens and not entry.static:
+    if samples and samples.uncompared:
+        remedy = f"add output {', '.join(samples.uncompared)} to a golden"
+    elif samples:
         loaded = artifact.check_load()
         result.level, result.adapter = loaded.level or Level.STATIC, loaded.adapter
         remedy = "check it where that runtime or device is at hand"
     level = result.level or Level.STATIC
     if entry.require is not None and level.strength < entry.require.strength:
-        found = "not checked" if level is Level.STATIC else f"checked at level {level}"
+        found = "not all checked" if level is Level.STATIC else f"checked at level {level}"
         message = f"its numbers were {found}, but level {entry.require} is required"
         result.findings.append(Finding(Kind.UNVERIFIED, "gate.evidence", message, remedy))
     return result

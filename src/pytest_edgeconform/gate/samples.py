@@ -39,9 +39,13 @@ class Samples:
         if not any(array.size for expected in references for array in expected.values()):
             message = "every output of the goldens is empty, so a match proves nothing"
             self._dead.append(Finding(Kind.UNVERIFIED, "compare.dead-reference", message))
+        #: The outputs that no golden holds.
+        self.uncompared = [
+            n for n in io_names(graph.outputs) if all(n not in r for r in references)
+        ]
         self._failed: dict[tuple[Artifact, str], Outputs] = {}
         for precision in entry.settings_by_precision():
-            for name in io_names(graph.outputs):
+            for name in (name for expected in references for name in expected):
                 limits_for(self._tolerances, name, self._arithmetic(precision))
 
     def _outputs(self, given: Sequence[str]) -> list[str]:
@@ -71,16 +75,19 @@ class Samples:
             tolerances=self._tolerances,
             scales=self._scales,
             nonfinite=self._nonfinite,
+            names=io_names(self._graph.outputs),
         )
         if any(finding.kind is Kind.MISMATCH for finding in result.findings):
             self._failed[artifact, golden] = obtained
         result.findings += self._dead
-        result.notes += self._gaps(artifact)
+        result.notes += self._gaps(artifact, expected)
         return result
 
-    def _gaps(self, artifact: Artifact) -> Iterator[str]:
+    def _gaps(self, artifact: Artifact, expected: Outputs) -> Iterator[str]:
         """What the goldens leave untried."""
         graph, methods = self._graph, artifact.model.methods.values()
+        if absent := [name for name in io_names(graph.outputs) if name not in expected]:
+            yield f"not compared, as this golden does not hold it: output {', '.join(absent)}"
         if others := [other.name for other in methods if other.nodes and other is not graph]:
             yield f"this golden runs {graph.name}, and says nothing of {', '.join(others)}"
         for place, name in enumerate(io_names(graph.inputs)):
@@ -102,13 +109,15 @@ class Samples:
         from pytest_edgeconform.diagnosis.explain import explain
 
         inputs, expected = self._bound[golden]
-        case = (artifact, inputs, obtained, expected, self._graph.name)
+        case = (artifact, inputs, obtained, {**obtained, **expected}, self._graph.name)
         result.findings += (causes := explain(*case))
         if reproducer is not None:
             from pytest_edgeconform.diagnosis.reproducer import save
 
             try:
-                result.notes.append(f"replay it with: {save(*case, reproducer, causes)}")
+                limits, quantized = self._tolerances, self._entry.quantized
+                command = save(*case, reproducer, causes, tolerances=limits, quantized=quantized)
+                result.notes.append(f"replay it with: {command}")
             except EdgeError as error:
                 result.notes.append(str(error))
 
