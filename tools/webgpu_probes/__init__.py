@@ -1,0 +1,1 @@
+"""Small PyTorch programs to try on ExecuTorch's WebGPU runtime."""
