@@ -20,7 +20,7 @@ from pytest_edgeconform import photos as shipped_photos
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Picture
 from pytest_edgeconform.report.pictures import mask_pictures
-from pytest_edgeconform.rewrites import split_qkv
+from pytest_edgeconform.rewrites import explicit_attention, split_qkv
 
 from . import client, model, rewrites
 from .samples import Query, queries
@@ -135,6 +135,9 @@ def chosen_rewrites(backend: str, attn: str) -> list[Rewrite]:
         chosen.append(rewrites.eager_attention)
     elif backend == "webgpu":
         chosen.append(rewrites.et_vk_attention)
+    elif backend.startswith("onnx"):
+        # torch.onnx fails on the reshape that follows torch's SDPA with a mask.
+        chosen.append(explicit_attention.only("decoder"))
     if backend == "litert-gpu":
         chosen += [rewrites.windows_at_rank_4, split_qkv.only("encoder"), rewrites.masks_at_rank_4]
     return chosen

@@ -38,7 +38,11 @@ def lower(job: Job) -> Mapping[str, Origin]:
     except (OSError, MemoryError):
         raise
     except Exception as error:
-        raise Refused([Finding(Kind.REFUSED, "onnx.export", _reason(error))]) from error
+        reason = _reason(error)
+        # The exporter gives attention other strides than those that the program was traced with.
+        strides = "Cannot view a tensor" in reason and "dot_product_attention" in str(job.program)
+        cure = "explicit_attention" if strides else ""
+        raise Refused([Finding(Kind.REFUSED, "onnx.export", reason, rewrite=cure)]) from error
     origins = {node.id: node.origin for node in reader.read(job.path).nodes()}
     model = onnx.load(job.path, load_external_data=False)
     _strip(model)
