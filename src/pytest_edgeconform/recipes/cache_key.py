@@ -39,6 +39,9 @@ def cache_key(job: Job, backend: Backend, lowerer: Lowerer) -> str:
         digest.update(name.encode())
         if isinstance(value, torch.Tensor):
             digest.update(value.detach().contiguous().flatten().view(torch.uint8).numpy().data)
+            # A converter may write the storage that a tensor is a view of.
+            if offset := value.storage_offset():
+                digest.update(f"at {offset}".encode())
         else:
             digest.update(repr(value).encode())
     return digest.hexdigest()
