@@ -12,7 +12,7 @@ drift = edge.Metric(
     "drift_px", lambda ours, theirs: (abs(ours - theirs) * [288, 192, 288, 192]).max()
 )
 both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
-cause = "fp16 rounding builds up; no node is wrong, and no value overflows"
+cause = "fp16 rounding: no value overflows, and the same file passes in fp32"
 extra = {"litert-gpu": [flatten_constant_operand]}
 
 program = edge.Program(
@@ -36,7 +36,7 @@ recipe = edge.Recipe(
     samples=edge.photos("coffee"),
     backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
     known_failures=[
-        edge.KnownFailure("litert-gpu", ["shipped"], "error builds up", cause, precision="fp16")
+        edge.KnownFailure("litert-gpu", ["shipped"], "is in range", cause, precision="fp16")
     ],
 )
 

@@ -9,7 +9,7 @@ import pytest_edgeconform as edge
 from pytest_edgeconform.rewrites import explicit_attention, fold_constants, fold_layer_scale
 
 both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
-cause = "fp16 rounding builds up over 12 layers; no node is wrong, and no value overflows"
+cause = "fp16 rounding: no value overflows, and the same file passes in fp32"
 
 program = edge.Program(
     "backbone",
@@ -27,7 +27,7 @@ recipe = edge.Recipe(
     samples=edge.photos("coffee"),
     backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
     known_failures=[
-        edge.KnownFailure("litert-gpu", ["shipped"], "error builds up", cause, precision="fp16")
+        edge.KnownFailure("litert-gpu", ["shipped"], "is in range", cause, precision="fp16")
     ],
 )
 

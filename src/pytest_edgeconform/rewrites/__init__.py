@@ -20,6 +20,12 @@ from pytest_edgeconform.rewrites.projections import fold_layer_scale, split_qkv
 from pytest_edgeconform.rewrites.ranges import centre_group_norm, shift_softmax, signed_pow
 from pytest_edgeconform.rewrites.record import Record, require_fired, wrap_method
 from pytest_edgeconform.rewrites.spatial import resize_by_matmul, zero_stuff_conv_transpose
+from pytest_edgeconform.rewrites.spelling import (
+    copy_weight_views,
+    count_dims_from_the_end,
+    expand_addmm,
+    unfuse_relu,
+)
 
 __all__ = [
     "Record",
@@ -30,6 +36,9 @@ __all__ = [
     "broadcast_padding_mask",
     "centre_group_norm",
     "contiguous_outputs",
+    "copy_weight_views",
+    "count_dims_from_the_end",
+    "expand_addmm",
     "explicit_attention",
     "flatten_constant_operand",
     "flatten_layer_norm",
@@ -47,6 +56,7 @@ __all__ = [
     "shift_softmax",
     "signed_pow",
     "split_qkv",
+    "unfuse_relu",
     "unit_rms_weight",
     "wrap_method",
     "wrap_negative_indices",
