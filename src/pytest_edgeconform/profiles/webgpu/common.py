@@ -45,7 +45,7 @@ _WORDS = refused(
 )
 _MERGED = (
     "lowering stores equal scalars once, so 1 and 1.0 get the type of the first; "
-    "write both with one type, or count the dimension from the end"
+    "write both with one type, or for a dimension use rewrites.count_dims_from_the_end"
 )
 _SCALAR = refused("scalar-type", "takes no other type for that argument", _MERGED)
 _IGNORED = wrong("scalar-ignored", "then reads the argument as zero or absent", _MERGED)

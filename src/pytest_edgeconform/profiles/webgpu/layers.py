@@ -88,6 +88,7 @@ def _gemm_pixels(call: Call) -> int:
     "fused-clamp",
     "takes a fused activation only on a 2-D, untransposed convolution with sizes given in pairs",
     "keep the lowering from fusing them: write relu(y) as y.clamp(min=0)",
+    "unfuse_relu",
 )
 def _fused_clamp(call: Call) -> str | bool:
     if len(call.shape(0)) != 4:
