@@ -76,7 +76,8 @@ def drop_uv_embedding(net: Any) -> int:
 def _unaligned(scope: Scope, *args: Any, align_corners: bool | None, **options: Any) -> Any:
     if not align_corners:
         return NotImplemented
-    return functional.interpolate(*args, **options | {"align_corners": False})
+    options["align_corners"] = False
+    return functional.interpolate(*args, **options)
 
 
 drop_align_corners = replace_calls(

@@ -46,7 +46,8 @@ def weights(variant: str) -> Pin:
 def _bilinear(scope: Scope, *args: Any, mode: str, **options: Any) -> Any:
     if mode != "bicubic":
         return NotImplemented
-    return functional.interpolate(*args, **options | {"mode": "bilinear"})
+    options["mode"] = "bilinear"
+    return functional.interpolate(*args, **options)
 
 
 _WHY = "older TensorRT has no cubic Resize"

@@ -17,7 +17,9 @@ def test_sam2_is_released(tmp_path):
 
 
 def test_sam2_with_8_tokens():
-    run = passes("suites/sam2", "--backend=webgpu", "--edge-param=prompt_tokens=8", "-k=not encoder")
+    run = passes(
+        "suites/sam2", "--backend=webgpu", "--edge-param=prompt_tokens=8", "-k=not encoder"
+    )
     assert "padding" in run
 
 

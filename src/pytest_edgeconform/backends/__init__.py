@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pytest_edgeconform.errors import UsageError, unknown
 
@@ -40,15 +40,12 @@ def names() -> list[str]:
 def get(name: str) -> Backend:
     """The backend of that name, in any letter case."""
     key = name.strip().lower()
-    backend: Backend
     if key in _BUILT_IN:
-        backend = pkgutil.resolve_name(f"{__name__}.{_BUILT_IN[key]}")
-        return backend
+        return cast("Backend", pkgutil.resolve_name(f"{__name__}.{_BUILT_IN[key]}"))
     for entry in _registered():
         if entry.name.lower() == key:
             try:
-                backend = entry.load()
+                return cast("Backend", entry.load())
             except Exception as error:
                 raise UsageError(f"backend {name} ({entry.value}) is broken: {error}") from error
-            return backend
     raise unknown("backend", name, names())

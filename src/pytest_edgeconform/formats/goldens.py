@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
@@ -128,8 +128,8 @@ def _check_limits(path: Path, sizes: Sequence[int]) -> None:
         )
 
 
-def _laid_out(array: Array, byte_order: str = "=") -> Array:
-    return np.asarray(array, array.dtype.newbyteorder(byte_order), order="C")  # type: ignore[call-overload,no-any-return]
+def _laid_out(array: Array, byte_order: Literal["=", "<"] = "=") -> Array:
+    return np.asarray(array, array.dtype.newbyteorder(byte_order), order="C")
 
 
 def _read_npz(path: Path) -> Golden:

@@ -64,7 +64,7 @@ def parse(path: Path) -> ModelProto:
         memoryview(mapped) as data,
     ):
         try:
-            model.ParseFromString(data)  # type: ignore[arg-type]
+            model.ParseFromString(data)
         except DecodeError:
             raise FormatError(
                 f"{path} is truncated or corrupt, or not an ONNX model: its protobuf does not parse"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pytest_edgeconform.errors import EdgeError
 
@@ -60,7 +60,6 @@ def from_pretrained(
     **options: Any,
 ) -> Module:
     """A transformers model, which would otherwise fill a missing weight with random numbers."""
-    model: Module
     model, info = cls.from_pretrained(
         folder, output_loading_info=True, ignore_mismatched_sizes=True, **options
     )
@@ -70,7 +69,7 @@ def from_pretrained(
         unexpected=_unlisted(info["unexpected_keys"], unexpected),
         mismatched=[entry[0] for entry in info["mismatched_keys"]],
     )
-    return model.eval()
+    return cast("Module", model.eval())
 
 
 def _unlisted(keys: Iterable[str], patterns: Sequence[str]) -> list[str]:

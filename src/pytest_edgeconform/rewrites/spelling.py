@@ -28,7 +28,7 @@ def _from_the_end(
     return function(*args, **kwargs | {"dim": dim - rank})
 
 
-_WITH_DIM = {
+_WITH_DIM: dict[str, tuple[Callable[..., Any], int]] = {
     **dict.fromkeys(("cat", "concat", "concatenate"), (torch.cat, 1)),
     "softmax": (functional.softmax, 1),
     "log_softmax": (functional.log_softmax, 1),
