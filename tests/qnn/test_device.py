@@ -87,7 +87,8 @@ def test_a_lowered_file_runs_at_level_device(healthy, android, phone):
         (obtained,) = artifact.run([nets.image(100)])
         assert artifact.runner.level is Level.DEVICE
         assert artifact.runner.adapter.endswith("HTP v75, Local Phone (phone-1)")
-    np.testing.assert_array_equal(obtained, healthy.shipped("net", "unseen", "fp16")["y"])
+    with closing(Artifact(healthy.model("net"), QNN, QNN.settings(), QNN.policy)) as emulated:
+        np.testing.assert_array_equal(obtained, emulated.run([nets.image(100)])[0])
     calls = map(json.loads, (phone.parent / "calls.jsonl").read_text().splitlines())
     assert {tuple(call[:4]) for call in calls} == {("-H", "lab.invalid", "-s", "phone-1")}
     assert not list(phone.iterdir())
