@@ -16,6 +16,11 @@ def with_row(tensor, value):
     return tensor.index_fill(-2, torch.tensor([0, 1]), value)
 
 
+def symmetric(x):
+    ops, how = torch.ops.quantized_decomposed, (1 / 64, 0, -127, 127, torch.int8)
+    return ops.quantize_per_tensor(x, *how)
+
+
 #: Each is healthy on these inputs.
 CASES = {
     "softmax": (lambda x: x.softmax(-1), X.index_fill(-1, torch.tensor(0), LOWEST)),
@@ -25,6 +30,7 @@ CASES = {
     "pow": (torch.pow, POSITIVE, X.round()),
     "floor": (lambda x, y: x.div(y, rounding_mode="floor"), X, POSITIVE),
     "group norm": (nn.GroupNorm(2, 4), MAP + 3),
+    "quantize": (symmetric, (X.clamp(-1, 1) * 100).round() / 64),
     "ids": (lambda ids: ids.float(), IDS),
     "unused": (lambda x, y: torch.where(x > 0, x**y, 0.0), POSITIVE, X.round()),
 }
@@ -38,6 +44,7 @@ FAULTS = [
     ("pow-zero-base", "pow", [X * 0, X * 0]),
     ("floor-divide-rounding", "floor", [X * 0 + 1, X * 0 + 0.1]),
     ("group-norm-cancellation", "group norm", [MAP + 1000]),
+    ("quantized-saturation", "quantize", [X * 100]),
     ("int64-range", "ids", [IDS << 40]),
 ]
 

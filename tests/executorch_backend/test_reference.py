@@ -217,6 +217,36 @@ def test_a_call_that_torch_rejects_is_unverified():
     assert caught.value.findings[0].kind is Kind.UNVERIFIED
 
 
+IMAGE, FILTERS, HUGE = randn(1, 2, 4, 4), randn(2, 2, 1, 1), 1 << 20
+ONES, ZEROS = [1, 1], [0, 0]
+DAMAGED = {
+    "aten.convolution.default": (IMAGE, FILTERS, None, [HUGE] * 2, ZEROS, ONES, True, ZEROS, 1),
+    "et_vk.conv_with_clamp.default": (
+        *(IMAGE, FILTERS, None, ONES, [HUGE], ONES, False, ZEROS, 1),
+        *(0.0, 6.0),
+    ),
+    "aten.constant_pad_nd.default": (IMAGE, [0, HUGE, HUGE, 0], 0.0),
+    "aten.upsample_nearest2d.vec": (IMAGE, None, [1e6, 1e6]),
+    "aten.repeat.default": (IMAGE, [HUGE, HUGE, 1, 1]),
+    "aten.full.default": ([HUGE, HUGE], 1.0),
+    "aten.mul.Tensor": (torch.ones(HUGE, 1), torch.ones(HUGE)),
+    "aten.mm.default": (torch.ones(HUGE, 1), torch.ones(1, HUGE)),
+}
+
+
+@pytest.mark.parametrize("op", DAMAGED)
+def test_a_result_larger_than_the_file_says_is_never_computed(op):
+    payload, inputs = one_op(op, DAMAGED[op], IMAGE)
+    with pytest.raises(Refused, match=r"float32\[1,2,4,4\] holds at most 32") as caught:
+        payload.run(inputs)
+    assert caught.value.findings[0].kind is Kind.UNVERIFIED
+
+
+def test_a_result_past_the_limit_is_refused_at_load():
+    with pytest.raises(Refused, match="past the limit of 536,870,912 elements"):
+        one_op("aten.full.default", ([HUGE, HUGE], 1.0), torch.ones(()).expand(HUGE, HUGE))
+
+
 def test_another_delegate_is_unverified(table):
     with pytest.raises(Refused, match="payload of XnnpackBackend") as caught:
         ReferenceRunner(table("layers", "xnnpack")[1])

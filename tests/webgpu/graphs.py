@@ -45,8 +45,10 @@ def program(*nodes, inputs=None, outputs=None):
     results = [t for t in nodes[-1].outputs if t.dtype != "symint"]
     payload = Graph("forward/0", tuple(sources), tuple(results), nodes)
     given, taken = tuple(map(inputs or replace, sources)), tuple(map(outputs or replace, results))
-    call = Node("forward/0", "delegate", given, taken, delegate=Delegate(DELEGATE, 0, payload))
-    return Model(Path("built.pte"), "pte", 0, {"forward": Graph("forward", given, taken, (call,))})
+    delegate = Delegate(DELEGATE, 0, payload)
+    call = Node("forward/0", "delegate", given, taken, (*given, *taken), delegate=delegate)
+    method = Graph("forward", given, taken, (call,), {"steps": (call,)})
+    return Model(Path("built.pte"), "pte", 0, {"forward": method})
 
 
 def dynamic(tensor):

@@ -13,12 +13,10 @@ from tools.probe_webgpu import golden_verdict, static_verdict, unpack
 #: Wrong on their own data only.
 DATA = {
     *("floor_div", "gn_offset", "idx_neg", "pow0", "pow_t_const", "pow_t_zero"),
-    *("q_g4_big", "sdpa_mask_min", "sdpa_mask_row"),
+    *("q_g4_big", "q_q_127", "sdpa_mask_min", "sdpa_mask_row"),
 }
 #: Wrong below the largest size, on an axis that the file does not mark as the dynamic one.
 SIZES = {"d_and", "d_unsq"}
-#: One step off where the data saturates, which the reference executor does not show.
-UNSEEN = {"q_q_127"}
 #: Changed by the lowering, so that the file is a sound program for other numbers.
 LOWERING = {"addmm_t_ab", "k_offset", "q_add_alpha"}
 #: Right at the size that was tried, and given a wrong shape at others.
@@ -34,7 +32,7 @@ def record(tmp_path_factory):
 def test_the_rules_give_the_runtimes_verdict(record):
     passed = {file.stem for file in record if static_verdict(file) == "ok"}
     right = {file.stem for file, verdict in record.items() if verdict == "ok"}
-    assert passed - right == DATA | SIZES | LOWERING | UNSEEN
+    assert passed - right == DATA | SIZES | LOWERING
     assert right - passed == LUCKY
 
 

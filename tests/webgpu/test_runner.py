@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU, webgpu_runner
 from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
 from pytest_edgeconform.backends.executorch.webgpu_runner import KNOWN_ANSWER, RUNNER_VARIABLE
@@ -15,7 +16,7 @@ from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError
 from pytest_edgeconform.formats import pte
-from tests.webgpu.graphs import channels_last, dynamic, f32, findings, op, program
+from tests.webgpu.graphs import channels_last, constant, dynamic, f32, findings, op, program
 
 IMAGE = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
 
@@ -148,6 +149,28 @@ def test_a_dynamic_input_runs_only_at_its_largest_size(executable):
     np.testing.assert_array_equal(runner.run([IMAGE], "forward"), [2 * IMAGE])
     with pytest.raises(Unavailable, match=r"only at its largest size, \[1, 2, 3, 4\]"):
         runner.run([IMAGE[:, :1]], "forward")
+
+
+def repeated(model, executable):
+    artifact = Artifact(model, WEBGPU, WEBGPU.settings({"runner": str(executable)}), WEBGPU.policy)
+    return artifact.check_repeat([IMAGE], [-IMAGE / 2])
+
+
+def test_the_repeat_check_is_made_where_state_lasts(executable):
+    result = repeated(doubling(), executable)
+    assert (result.passed, result.level) == (True, Level.REFERENCE)
+
+
+def test_the_repeat_check_sees_state_that_a_new_process_would_lose(executable):
+    total = constant(np.zeros(IMAGE.shape))
+    model = program(op("add.Tensor", f32(*IMAGE.shape), total, 1, total))
+    assert [finding.rule for finding in repeated(model, executable).findings] == ["repeat.changed"]
+
+
+def test_the_repeat_check_is_no_pass_without_torch(executable, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pytest_edgeconform.backends.executorch.reference", None)
+    with pytest.raises(Unavailable, match="A, B, A check needs torch"):
+        repeated(doubling(), executable)
 
 
 def test_every_method_is_loaded_with_the_data_file(executable, tmp_path):

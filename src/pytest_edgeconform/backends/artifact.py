@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -225,6 +226,7 @@ class Artifact:
 
         A is the program's very first run, even if another check made it on other inputs: a
         program that is right once and then steadily wrong would agree with any later run.
+        Where the runner forgets each run, one that does not is tried too, and gives the level.
         """
         result = self._dynamic("repeat")
         if not result.passed:
@@ -234,13 +236,17 @@ class Artifact:
             if name not in self._first:
                 self.run(first, name)
             inputs, before = self._first[name]
+            other = first if _same(inputs, second) else second
             if name not in self._moved_on:
-                self.run(first if _same(inputs, second) else second, name)
-            after = self.run(inputs, name)
+                self.run(other, name)
+            result.findings += repeat_findings(before, self.run(inputs, name))
+            if result.passed and (reopen := getattr(self.runner, "open_lasting", None)):
+                with closing(reopen()) as lasting:
+                    result.level, result.adapter = lasting.level, lasting.adapter
+                    before, _, after = (lasting.run(x, name) for x in (inputs, other, inputs))
+                result.findings += repeat_findings(before, after)
         except Refused as refusal:
             result.findings += refusal.findings
-            return result
-        result.findings += repeat_findings(before, after)
         return result
 
     def static_result(self, check: str, findings: list[Finding]) -> Result:

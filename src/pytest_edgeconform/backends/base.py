@@ -39,6 +39,8 @@ class Runner(Protocol):
     """One loaded file. It stays loaded between runs.
 
     It may also have ``details``: facts for reports, such as where each node was placed.
+    One that loads the file anew for each run has ``open_lasting()``, which gives a runner that
+    keeps state, for the A, B, A check.
     """
 
     @property

@@ -211,7 +211,9 @@ def repeat(build: Build, name: str, precision: str) -> Result:
     ]
     first = list(sets[0].values())
     second = list(sets[-1].values()) if len(sets) > 1 else [_reversed(array) for array in first]
-    result.findings += build.artifact(name, precision).check_repeat(first, second).findings
+    found = build.artifact(name, precision).check_repeat(first, second)
+    result.level, result.adapter = found.level, found.adapter
+    result.findings += found.findings
     return result
 
 

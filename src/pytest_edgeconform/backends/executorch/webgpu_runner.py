@@ -75,6 +75,21 @@ class RealRunner:
                 raise Refused([Finding(Kind.WRONG, "webgpu.device-error", message)])
 
 
+class ProcessRunner(RealRunner):
+    """The real runtime in an executable, which forgets each run."""
+
+    def __init__(self, model: Model, executable: Path) -> None:
+        super().__init__(model, executable)
+        self._model = model
+
+    def open_lasting(self) -> Runner:
+        return _reference(
+            self._model,
+            "executor_runner keeps no state between runs, so the A, B, A check",
+            "leave that check out",
+        )
+
+
 def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
     if named := settings["runner"] or os.environ.get(RUNNER_VARIABLE):
         # Not Unavailable: that would let the profile pass a file in place of the named runtime.
@@ -83,20 +98,26 @@ def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
         executable = Path(found).absolute()
         if failure := _failure(executable):
             raise UsageError(f"the WebGPU runner {named} {failure}")
-        return RealRunner(model, executable)
+        return ProcessRunner(model, executable)
     if bindings_have_runtime():
         if not (failure := _failure(None)):
             return RealRunner(model, None)
         message = f"using the reference executor: the WebGPU runtime in your bindings {failure}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return _reference(
+        model, "running for webgpu", "name an executor_runner with the setting runner"
+    )
+
+
+def _reference(model: Model, purpose: str, alternative: str) -> Runner:
     try:
-        from pytest_edgeconform.backends.executorch import reference
+        from pytest_edgeconform.backends.executorch.reference import ReferenceRunner
     except ImportError as error:
         raise Unavailable(
-            f"running for webgpu needs torch ({error}); install it with: "
-            f"{install_hint('executorch')}, or name an executor_runner with the setting runner"
+            f"{purpose} needs torch ({error}); install it with: "
+            f"{install_hint('executorch')}, or {alternative}"
         ) from error
-    return reference.open_runner(model, settings, policy)
+    return ReferenceRunner(model)
 
 
 def bindings_have_runtime() -> bool:

@@ -14,8 +14,6 @@ from pytest_edgeconform.checks.findings import Finding, Level, Refused
 from pytest_edgeconform.profiles.executorch import data_findings
 
 if TYPE_CHECKING:
-    from pytest_edgeconform.backends.base import Settings
-    from pytest_edgeconform.checks.policy import Policy
     from pytest_edgeconform.formats.graph import Array, Model, Node
 
 
@@ -53,7 +51,3 @@ class ReferenceRunner:
 
     def close(self) -> None:
         self._methods = {}
-
-
-def open_runner(model: Model, settings: Settings, policy: Policy) -> ReferenceRunner:
-    return ReferenceRunner(model)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pytest_edgeconform.backends.executorch.reference import fused, quantized
+from pytest_edgeconform.backends.executorch.reference import fused, quantized, sizes
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats import pte_ops
 from pytest_edgeconform.formats.graph import Node, Tensor
@@ -123,6 +123,7 @@ def stored(tensor: Tensor, load: Callable[[], Any] | None) -> torch.Tensor:
     """A constant's values, or zeros for state that has none."""
     dtype = getattr(torch, tensor.dtype)
     if load is None:
+        sizes.require_within_limit(tensor)
         return torch.zeros([int(size) for size in tensor.bounds or tensor.shape or ()], dtype=dtype)
     return torch.from_numpy(load()).view(dtype)
 
@@ -133,7 +134,7 @@ def bind(node: Node) -> tuple[Function, list[Any]]:
     if node.op in _FUNCTIONS:
         out_variant = node.attributes.get("kernel", "").endswith("out")
         count = len(node.args) - 1 - (len(node.outputs) if out_variant else 0)
-        return _FUNCTIONS[node.op], list(node.args[:count])
+        return sizes.guarded(node, _FUNCTIONS[node.op], False), list(node.args[:count])
 
     _, name, overload = node.op.split(".")
     op = getattr(getattr(torch.ops.aten, name.removesuffix("_")), overload)
@@ -158,7 +159,10 @@ def bind(node: Node) -> tuple[Function, list[Any]]:
     def call(*values: Any) -> Any:
         return op(*values[:count], **dict(zip(keywords, values[count:], strict=True)), **options)
 
-    return call if keywords or options else op, [value for _, value in given]
+    function = sizes.guarded(
+        node, call if keywords or options else op, torch.Tag.pointwise in op.tags
+    )
+    return function, [value for _, value in given]
 
 
 def _coerced(value: Any, kind: str, whole_result: bool) -> Any:

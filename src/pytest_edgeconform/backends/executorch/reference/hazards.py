@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pytest_edgeconform.backends.executorch.reference.quantized import quantize
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
 
@@ -150,6 +151,16 @@ def _mean_in_lanes(rows: Tensor) -> Tensor:
     return torch.from_numpy(lanes.cumsum(1)[:, -1:] / rows.shape[1])
 
 
+@_hazard(
+    "quantized-saturation",
+    "values saturate a quantized range that is less than int8's; this runtime clamps to -128..127",
+    "quantize activations to the range -128 to 127, or clamp them first",
+)
+def _saturation(args: Sequence[Any], result: Tensor) -> Tensor | None:
+    narrow = result.dtype == torch.int8 and tuple(args[3:5]) != (-128, 127)
+    return quantize(*args[:3]).to(result.dtype) if narrow else None
+
+
 HAZARDS = {
     "aten._log_softmax.default": (_softmax,),
     "aten._softmax.default": (_softmax,),
@@ -160,6 +171,7 @@ HAZARDS = {
     "aten.pow.Tensor_Scalar": (_zero_base,),
     "aten.pow.Tensor_Tensor": (_negative_base, _zero_base),
     "et_vk.sdpa.default": (_attention,),
+    "quantized_decomposed.quantize_per_tensor.default": (_saturation,),
 }
 
 NARROWED = _wrong(
