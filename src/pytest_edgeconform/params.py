@@ -69,6 +69,12 @@ class Param:
         return str if self.default is None else type(self.default)
 
 
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError("write a whole number above 0")
+    return int(text)
+
+
 def _flag(text: str) -> bool:
     if text.lower() not in _FLAGS:
         raise ValueError("write true or false")

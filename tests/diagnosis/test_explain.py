@@ -9,6 +9,7 @@ from torch import nn
 
 from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.diagnosis import cpu
+from pytest_edgeconform.diagnosis.explain import explain
 from pytest_edgeconform.diagnosis.reproducer import save
 from pytest_edgeconform.formats.reader import read
 from tests.diagnosis.vit import PIXELS, causes_of, lowered, vit
@@ -39,6 +40,11 @@ def test_a_file_that_is_wrong_on_the_cpu_is_a_fault_of_conversion(negation, tmp_
     assert (status, "does not match" in output) == (1, True)
     assert model.data_files[0].parent == model.path.parent != tmp_path
     np.testing.assert_array_equal(np.load(model.path.with_name("obtained.npz"))["output_0"], -X)
+
+
+def test_no_stage_is_blamed_for_a_nan_that_both_sides_have(negation):
+    spoiled = np.where(X > 3, np.nan, X)
+    assert not explain(negation, [spoiled], {"y": -spoiled}, {"y": -spoiled}, "main")
 
 
 def test_a_failure_of_diagnosis_is_only_a_note(negation, monkeypatch):

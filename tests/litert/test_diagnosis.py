@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from pytest_edgeconform.backends.litert import GPU
+from pytest_edgeconform.backends.litert.runners import GpuRunner
+from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.diagnosis import fp16, litert
 from tools.litert_probes.program import C, Op, V, X
 
@@ -35,6 +37,20 @@ def test_bisection_names_the_node(written, at):
     model, inputs, _ = written(layers(C(1, 1, 8), at))
     node = litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main")
     assert node.id == f"main/{at}"
+
+
+@pytest.mark.gpu
+def test_bisection_steps_over_a_border_that_does_not_compile(written, monkeypatch):
+    stop_after = GpuRunner.stop_after
+
+    def refusing(runner, index):
+        if index in (3, 4):
+            raise Refused([Finding(Kind.WRONG, "litert.device-error", "Invalid ComputePipeline")])
+        stop_after(runner, index)
+
+    monkeypatch.setattr(GpuRunner, "stop_after", refusing)
+    model, inputs, _ = written(layers(C(1, 1, 8), 6))
+    assert litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main").id == "main/6"
 
 
 @pytest.mark.gpu

@@ -77,6 +77,12 @@ def test_the_setting_wins_over_the_variable(executable, monkeypatch):
     assert opened(doubling(), executable).level is Level.RUNTIME
 
 
+@pytest.mark.parametrize("size", ["0", "-1", "1.5"])
+def test_a_buffer_limit_that_no_adapter_has_is_an_error(size):
+    with pytest.raises(UsageError, match="a whole number above 0"):
+        WEBGPU.settings({"max_buffer_mib": size})
+
+
 def test_a_runner_that_is_not_there_is_an_error(tmp_path):
     with pytest.raises(UsageError, match="absent is not an executable file"):
         opened(doubling(), tmp_path / "absent")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pytest_edgeconform import progress
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.checks.findings import Finding, Kind, Level
@@ -90,6 +92,10 @@ def _quantized(model: Model) -> bool:
     )
 
 
+def _finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
 def _locate(
     artifact: Artifact,
     inputs: Sequence[Array],
@@ -108,6 +114,9 @@ def _locate(
     ours = list(obtained.values())
     plain = ours if artifact.runner.level is Level.REFERENCE else cpu.outputs(model, inputs, method)
     on_cpu, seen = (cpu.worst(side, expected.values()) for side in (plain, ours))
+    if seen <= limit and not all(map(_finite, expected.values())):
+        # The two sides agree, and fail only for the NaN or Inf that they share.
+        return
     between = cpu.worst(ours, plain)
     # Under a tolerance that is tighter than the default, the larger share of the error decides.
     file_wrong = on_cpu > limit or on_cpu >= seen / 2

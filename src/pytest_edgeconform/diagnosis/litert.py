@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from functools import cache
+from contextlib import closing, suppress
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.backends.base import Settings
 from pytest_edgeconform.backends.litert.runners import CpuRunner, GpuRunner
+from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
 from pytest_edgeconform.diagnosis import cpu
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 #: A node is blamed if it multiplies the error by this much. Less is rounding that adds up.
 _JUMP = 4
+#: How many borders in a row may fail to compile before the search gives up.
+_SKIPS = 4
 _FP32_LIMIT = DEFAULT_ERROR["fp32"] or 0
 
 
@@ -50,10 +53,18 @@ def bisect(model: Model, settings: Settings, inputs: Sequence[Array], method: st
                 continue
             # A tolerance may be tighter than the default, and fp16's rounding may add up past it.
             limit = min(whole, 1) / _JUMP if precision == "fp16" else min(_FP32_LIMIT, whole / 2)
-            first = bisect_right(range(len(nodes)), limit, key=error_up_to)
+            first = bisect_right(range(len(nodes)), limit, key=partial(_near, error_up_to))
             if first < len(nodes) and error_up_to(first) >= _JUMP * error_up_to(first - 1):
                 return nodes[first]
     return None
+
+
+def _near(error_up_to: Callable[[int], float], last: int) -> float:
+    """Some borders do not compile, though the whole file does. An earlier one stands in."""
+    for back in range(_SKIPS):
+        with suppress(Refused):
+            return error_up_to(last - back)
+    return error_up_to(last - _SKIPS)
 
 
 def _errors(

@@ -2,7 +2,7 @@
 
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.params import Param
+from pytest_edgeconform.params import Param, positive
 
 #: The distributions whose versions decide the bytes of a lowered file.
 TOOLCHAIN = ("torch", "executorch", "torchao")
@@ -18,7 +18,12 @@ WEBGPU = Backend(
     policy=Policy(delegate="VulkanBackend", max_delegates=1, cpu_kernels=False),
     run_settings=(
         Param("runner", "", "an executor_runner built with the WebGPU backend", local=True),
-        Param("max_buffer_mib", 128, "the largest storage buffer that the target adapters bind"),
+        Param(
+            "max_buffer_mib",
+            128,
+            "the largest storage buffer that the target adapters bind",
+            parse=positive,
+        ),
     ),
 )
 
