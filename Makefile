@@ -12,6 +12,7 @@ test: setup
 
 matrix: setup
 	$(BIN)/pytest examples/models --backend all
+	$(BIN)/pytest suites/sam2 --backend xnnpack --backend onnx --backend litert-gpu
 
 benchmark: setup
 	$(BIN)/python -m benchmarks

@@ -19,6 +19,7 @@ from pytest_edgeconform import (
     Tolerance,
 )
 from pytest_edgeconform.recipes import depth
+from pytest_edgeconform.report.pictures import depth_output_pictures
 from pytest_edgeconform.rewrites import (
     Rewrite,
     fold_layer_scale,
@@ -86,7 +87,7 @@ def programs(size: Size, photos: str | None) -> list[Program]:
         tolerances=[FP16_ARITHMETIC, *BOTH_LOSSY, *depth.DEPTH_METRICS],
         goldens=depth.golden_photos(photos),
         golden_step=4,
-        pictures=depth.depth_pictures,
+        pictures=depth_output_pictures,
     )
     half = replace(
         full,

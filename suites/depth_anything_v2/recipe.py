@@ -19,6 +19,7 @@ from pytest_edgeconform import (
     Tolerance,
 )
 from pytest_edgeconform.recipes import depth
+from pytest_edgeconform.report.pictures import depth_output_pictures
 
 from . import model, samples
 from .model import PATCH
@@ -96,7 +97,7 @@ def programs(
         goldens=[*([] if quick else depth.golden_photos(photos)), *([golden] if golden else [])],
         golden_step=4,
         prebuilt=pte,
-        pictures=depth.depth_pictures,
+        pictures=depth_output_pictures,
     )
     return [program]
 

@@ -24,6 +24,7 @@ from pytest_edgeconform import (
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.recipes import depth
 from pytest_edgeconform.recipes.recipe import PERMISSIVE
+from pytest_edgeconform.report.pictures import depth_output_pictures
 from pytest_edgeconform.rewrites import Rewrite, Scope, freeze, replace_calls
 
 from . import model, standin
@@ -109,7 +110,7 @@ def programs(variant: str, size: Size | None, photos: str | None) -> list[Progra
         tolerances=depth.DEPTH_METRICS,
         goldens=depth.golden_photos(photos),
         golden_step=14,
-        pictures=depth.depth_pictures,
+        pictures=depth_output_pictures,
     )
     return [program]
 

@@ -7,6 +7,7 @@ import torch
 from pytest_edgeconform.checks.compare import compare
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.recipes import depth
+from pytest_edgeconform.report.pictures import depth_output_pictures
 
 DEPTH = np.linspace(1, 5, 64, dtype=np.float32).reshape(1, 8, 8)
 
@@ -40,4 +41,4 @@ def test_a_map_that_is_mostly_one_value_is_not_alive():
 def test_our_map_is_drawn_on_the_references_scale_and_survives_nan():
     assert depth.depth_image(DEPTH).getextrema() == (0, 255)
     assert depth.depth_image(np.minimum(DEPTH, 2), DEPTH).getextrema() == (0, 64)
-    assert len(depth.depth_pictures(None, {"d": DEPTH * np.nan}, {"d": DEPTH})) == 3
+    assert len(depth_output_pictures(None, {"d": DEPTH * np.nan}, {"d": DEPTH})) == 3

@@ -230,3 +230,11 @@ def test_a_known_failure_needs_its_cause_and_fails_once_it_passes(project, scale
     run = project.run("-k", "test_rewrite")
     assert run.status == status
     assert ("now passes" in run.text) is not scale
+
+
+@pytest.mark.parametrize(("max_error", "status"), [(1e-2, 0), (1e-4, 1)])
+def test_a_known_failure_excuses_no_error_past_its_ceiling(project, max_error, status):
+    known = f"KnownFailure('webgpu', ['rewrite'], 'error', 'under study', max_error={max_error})"
+    change = f"\n    recipe = replace(recipe, known_failures=[{known}])\n"
+    project.write(SCALED.format(claim="") + change)
+    assert project.run("-k", "test_rewrite").status == status

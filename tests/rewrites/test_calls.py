@@ -5,6 +5,8 @@ import io
 import onnx
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 from pytest_edgeconform.rewrites import (
@@ -16,7 +18,15 @@ from pytest_edgeconform.rewrites import (
     require_fired,
     resize_by_matmul,
 )
-from tests.rewrites.helpers import Net, assert_exact, exported_calls, noise, op_names, rewritten
+from tests.rewrites.helpers import (
+    Net,
+    assert_exact,
+    exported_calls,
+    noise,
+    op_names,
+    rewritten,
+    seeded,
+)
 
 
 def relu_as_tanh(**options):
@@ -110,8 +120,10 @@ def test_following_the_data_is_refused_in_inference_mode():
         model(X)
 
 
-def test_contiguous_outputs_changes_the_layout_alone():
-    x = noise(1, 3, 4, 5)
+@settings(seeded, max_examples=5)
+@given(st.tuples(*[st.integers(2, 5)] * 4))
+def test_contiguous_outputs_changes_the_layout_alone(shape):
+    x = noise(*shape)
     model = Net(lambda net, x: x.relu().to(memory_format=torch.channels_last))
     ours = assert_exact(model, x, contiguous_outputs)
     assert ours(x).is_contiguous()

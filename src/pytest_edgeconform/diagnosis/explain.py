@@ -56,7 +56,8 @@ def explain(
 
     def audit() -> Iterator[Finding]:
         if _precision(artifact) == "fp16" and not _quantized(artifact.model):
-            yield from _range(source.evaluable() if source else artifact.model, inputs, method)
+            model = source.evaluable() if source else artifact.model
+            yield from range_causes(model, inputs, method)
 
     locate = partial(_locate, artifact, inputs, obtained, expected, method, source)
     with progress.step(f"diagnosing {artifact.subject}"):
@@ -187,7 +188,7 @@ def _call(node: Node) -> str:
     return f"{node.op} (node {node.id}) of {operands}"
 
 
-def _range(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
+def range_causes(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
     found = fp16.audit(model, inputs, method)
     yield from found.findings
     if not found.findings and found.notes:

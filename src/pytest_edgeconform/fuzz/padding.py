@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest_edgeconform.checks.compare import Comparison, Outputs, compare, dead_references
 from pytest_edgeconform.checks.findings import Finding, Kind, Measurement, Result
 from pytest_edgeconform.checks.tolerance import Tolerance
-from pytest_edgeconform.recipes import numbers
+from pytest_edgeconform.recipes import causes, numbers
 from pytest_edgeconform.recipes.build import Build
 
 T = TypeVar("T")
@@ -57,6 +57,8 @@ def padding_result(
     result = numbers.on_file(build, "padding", program, precision)
     bounds = numbers.upstream_bounds(build, program, precision)
     found = _search(prompts, padded, unpadded, examples, bounds, build.upstream.survey(program)[0])
+    if found.findings:  # The search ends by replaying its smallest failure.
+        found.findings += causes.of_last_run(build, program, precision)
     return replace(result, findings=found.findings, measurements=found.measurements)
 
 

@@ -15,12 +15,14 @@ from pytest_edgeconform.gate.checker import Checker, Outcome, unchecked
 from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.gate.file import Overrides, load
 from pytest_edgeconform.gate.plan import Check, by_file
+from pytest_edgeconform.session.announcer import announce_progress
 from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import record
 
 
 class GateFile(pytest.File):
     def collect(self) -> Iterator[ModelFile]:
+        announce_progress(self.config)
         options = options_of(self.config)
         overrides = Overrides(
             backends=() if options.all_backends else options.backends,

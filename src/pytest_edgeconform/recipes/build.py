@@ -58,10 +58,12 @@ class ProgramRunner:
         self.program, self.artifact = program, artifact
         self.level: Level = artifact.runner.level
         self.adapter: str = artifact.runner.adapter
+        self.last_inputs: list[Array] = []
 
     def __call__(self, **inputs: Any) -> Outputs:
         arrays = tensors.checked_inputs(self.program, inputs, f"the inputs of {self.program.name}")
-        return named(self.artifact.run(list(arrays.values())), self.program.outputs)
+        self.last_inputs = list(arrays.values())
+        return named(self.artifact.run(self.last_inputs), self.program.outputs)
 
 
 class Build:

@@ -175,6 +175,16 @@ def _simulated(build: Build, name: str) -> GraphModule:
         return simulated(build.exported(name), made, build.calibration(name))
 
 
+def of_last_run(build: Build, name: str, precision: str) -> list[Finding]:
+    """The range audit of the inputs that an fp16 program was last run on."""
+
+    def audit() -> Iterator[Finding]:
+        model, inputs = probes.evaluable(build, name), build.runner(name, precision).last_inputs
+        return explain.range_causes(model, inputs, next(iter(model.methods)))
+
+    return attempt("audit fp16's range", audit) if precision == "fp16" else []
+
+
 def fp16_range(build: Build, name: str, sample: str) -> Result:
     """The range audit as a check of its own."""
     result, model = build.result("fp16_range", name, sample), probes.evaluable(build, name)

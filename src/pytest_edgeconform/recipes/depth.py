@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from pytest_edgeconform.checks.findings import Picture
 from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.params import Param
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.nn import Conv2d, Module
 
-    from pytest_edgeconform.checks.compare import Outputs
     from pytest_edgeconform.formats.graph import Array
 
 #: The backbone of every stand-in. A seeded backbone would hide errors that trained weights show.
@@ -94,20 +91,3 @@ def depth_image(depth: Array, like: Array | None = None) -> Image.Image:
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     shade = np.nan_to_num((depth.reshape(depth.shape[-2:]) - low) / (high - low or 1)).clip(0, 1)
     return Image.fromarray((shade * 255).round().astype(np.uint8))
-
-
-def depth_pictures(sample: object, obtained: Outputs, expected: Outputs) -> list[Picture]:
-    """For ``Program.pictures``: the reference, our map on its scale, and the difference."""
-    pictures = []
-    for name, reference in expected.items():
-        difference = np.abs(obtained[name] - reference)
-        images = {
-            f"{name}: reference": depth_image(reference),
-            f"{name}: obtained": depth_image(obtained[name], reference),
-            f"{name}: difference, white at {difference.max():.3g}": depth_image(difference),
-        }
-        for caption, image in images.items():
-            png = io.BytesIO()
-            image.save(png, "PNG")
-            pictures.append(Picture(caption, png.getvalue()))
-    return pictures

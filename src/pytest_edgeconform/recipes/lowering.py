@@ -111,7 +111,8 @@ class Lowering:
 
         with progress.step(f"loading the converter for {backend.name}"):
             lowerer.preload(job.settings)
-        title = f"lowering {self._file} for {backend.name}"
+        action = "calibrating and lowering" if job.calibration else "lowering"
+        title = f"{action} {self._file} for {backend.name}"
         self.process = Forked(title, work, self._folder / "process", timeout)
 
     @once

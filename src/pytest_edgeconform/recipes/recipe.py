@@ -100,6 +100,8 @@ class KnownFailure:
     program: str | None = None
     precision: str | None = None
     samples: Sequence[str] = ()
+    #: Excuse only an ``error`` up to this, and no other metric or fault.
+    max_error: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

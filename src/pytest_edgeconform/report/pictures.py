@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING
 
@@ -56,6 +56,13 @@ def depth_pictures(
         caption = f"difference, 0 (dark) to {number(top, 2)}: {share} of the reference's peak"
         pictures.append(_coloured(caption, _pooled(difference, size), 0, top, _HEAT, size))
     return pictures
+
+
+def depth_output_pictures(
+    sample: object, obtained: Mapping[str, Array], expected: Mapping[str, Array]
+) -> list[Picture]:
+    """For ``Program.pictures``, where every output is a depth map."""
+    return [one for name in expected for one in depth_pictures(obtained[name], expected[name])]
 
 
 def mask_pictures(

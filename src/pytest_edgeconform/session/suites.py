@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
 from collections.abc import Generator, Iterable, Sequence
 from enum import IntEnum
@@ -12,13 +11,14 @@ from typing import Any
 import pytest
 import torch
 
-from pytest_edgeconform import backends, progress
+from pytest_edgeconform import backends
 from pytest_edgeconform.errors import EdgeError, UsageError
 from pytest_edgeconform.recipes.build import Build, Workplace
 from pytest_edgeconform.recipes.cache import Cache
 from pytest_edgeconform.recipes.recipe import Recipe
 from pytest_edgeconform.recipes.variant import Variant, targets
 from pytest_edgeconform.session import CASE, cases
+from pytest_edgeconform.session.announcer import announce_progress
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.unused import unused_options
@@ -37,6 +37,7 @@ def suites_of(config: pytest.Config) -> Suites:
     if _KEY not in config.stash:
         config.stash[_KEY] = Suites(config)
         config.pluginmanager.register(config.stash[_KEY])
+        announce_progress(config)
     return config.stash[_KEY]
 
 
@@ -167,18 +168,10 @@ class Suites:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        # Output is not captured just now, so this is the real terminal or log.
-        terminal = os.dup(2)
         try:
-            with progress.listening(lambda line: self._say(terminal, line)):
-                return (yield)
+            return (yield)
         finally:
             self._close()
-            os.close(terminal)
-
-    def _say(self, terminal: int, line: str) -> None:
-        if self.config.get_verbosity() > -2:
-            os.write(terminal, f"\nedgeconform: {line} ".encode())
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

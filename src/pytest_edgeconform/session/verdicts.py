@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import pytest
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused, Result
@@ -72,7 +73,8 @@ class Verdicts:
             known = []  # Its numbers were not checked at all, whatever the excuse.
         text = report.longreprtext
         repeated = error is not None and self._failed.get(error, item.nodeid) != item.nodeid
-        if report.failed and (match := next((k for k in known if re.search(k.match, text)), None)):
+        results = message.get("results", [])
+        if report.failed and (match := next((k for k in known if _fits(k, text, results)), None)):
             report.outcome, report.wasxfail = "skipped", match.reason
         elif report.failed and repeated:
             reason = "Skipped: not checked, because an earlier step failed"
@@ -96,6 +98,19 @@ def _known(case: Case, check: str) -> list[KnownFailure]:
         and known.precision in (None, case.precision)
         and (not known.samples or case.sample in known.samples)
     ]
+
+
+def _fits(known: KnownFailure, text: str, sent_results: list[Any]) -> bool:
+    if known.max_error is not None:
+        results = msgspec.convert(sent_results, list[Result])
+        faults = {f.rule for r in results for f in r.findings if f.kind is not Kind.CAUSE}
+        missed = [m for result in results for m in result.measurements if not m.passed]
+        if faults != {"compare.values"} or not all(
+            m.metric == "error" and m.value is not None and m.value <= known.max_error
+            for m in missed
+        ):
+            return False
+    return bool(re.search(known.match, text))
 
 
 def _result(
