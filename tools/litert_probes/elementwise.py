@@ -217,6 +217,30 @@ def selects() -> Iterator[Op]:
     for dtype in DTYPES:
         values = X(1, 5, 6, dtype=dtype), X(1, 5, 6, dtype=dtype)
         yield Op("SELECT_V2", X(1, 5, 6, dtype="bool"), *values, out=dtype)
+    for dtype, kind in product(("qint8", "quint8"), (X, C)):
+        mask, value = kind(1, 5, 6, dtype="bool"), X(1, 5, 6, dtype=dtype)
+        for other in (
+            X(1, 5, 6, dtype=dtype),
+            *(C(*s, dtype=dtype) for s in [(), (1,), (1, 5, 6)]),
+        ):
+            if kind is C or isinstance(other, C):
+                yield Op("SELECT_V2", mask, other, value, out=dtype)
+            if isinstance(other, C):
+                yield Op("SELECT_V2", mask, value, other, out=dtype)
+                yield Op("SELECT", mask, value, other, out=dtype)
 
 
-FAMILIES = (unary, broadcasts, binary, selects)
+def quantized_broadcasts() -> Iterator[Op]:
+    pairs = [
+        *[((1, 5, 6), other) for other in [(5, 6), (6,), (1, 6), (1, 1, 6)]],
+        *[((1, 1, 5, 6), (1, 5, 6)), ((5, 6), (1, 5, 6)), ((1, 2, 5, 6), (2, 5, 6))],
+    ]
+    for left, right in pairs:
+        yield Op("ADD", X(*left, dtype="qint8"), X(*right, dtype="qint8"))
+    for name, dtype in [("MUL", "qint8"), ("SUB", "quint8")]:
+        yield Op(name, X(1, 5, 6, dtype=dtype), X(5, 6, dtype=dtype))
+    inner = (Op("RELU", X(*shape, dtype="qint8")) for shape in pairs[0])
+    yield Op("RELU", Op("ADD", *inner))
+
+
+FAMILIES = (unary, broadcasts, binary, selects, quantized_broadcasts)

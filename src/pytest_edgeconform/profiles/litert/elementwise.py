@@ -42,6 +42,9 @@ _SCALE = Rule(
 _FLATTEN = Rule(_ALIGN.kind, _ALIGN.name, "compute it on one flat row", "flatten_constant_operand")
 _ORDER = Rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
 _SCALAR = Rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
+_RANKS = Rule(
+    Kind.WRONG, "quantized-ranks", "give both operands one rank, or leave this op in float"
+)
 _SELF = Rule(Kind.FALLBACK, "same-operand", "leave it out; x != x is a test for NaN")
 _SLOPE = Rule(Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)")
 _BRANCH = Rule(
@@ -89,6 +92,8 @@ def binary(call: Call) -> Iterator[Finding]:
         yield _SELF(node, "takes one tensor twice")
     elif left.rank != right.rank and 0 in (left.rank, right.rank):
         yield _SCALAR(node, "broadcasts a computed tensor of rank 0")
+    elif left.rank != right.rank and min(left, right, key=lambda t: len(sizes(t))).quantization:
+        yield _RANKS(node, f"has the quantized operands {left} and {right}, of two ranks")
 
 
 def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Finding]:
