@@ -36,7 +36,9 @@ recipe = edge.Recipe(
     samples=edge.photos("coffee"),
     backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
     known_failures=[
-        edge.KnownFailure("litert-gpu", ["shipped"], "is in range", cause, precision="fp16")
+        edge.KnownFailure(
+            "litert-gpu", ["shipped"], "is in range", cause, precision="fp16", max_error=0.12
+        )
     ],
 )
 
