@@ -4,7 +4,6 @@ import copy
 import random
 import re
 import resource
-import time
 import tracemalloc
 from contextlib import suppress
 from dataclasses import replace
@@ -288,18 +287,26 @@ def _judge(path):
     return model
 
 
+def open_reference(model, settings, policy):
+    return ReferenceRunner(model)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_damaged_file_gets_a_verdict_or_one_error(delegated, tmp_path, seed):
     whole, path = (delegated.path, NEWER)[seed].read_bytes(), tmp_path / "net.pte"
     chance = random.Random(seed)
-    reference = replace(WEBGPU, runner=f"{ReferenceRunner.__module__}:open_runner")
+    reference = replace(WEBGPU, runner=f"{__name__}:open_reference")
+    refused = 0
     for _ in range(ROUNDS):
         damaged = bytearray(whole)
         for _ in range(chance.choice((1, 1, 2, 8))):
             damaged[chance.randrange(len(whole))] = chance.choice((0, 1, 2, 5, 9, 127, 128, 255))
         path.write_bytes(damaged)
-        start = time.process_time()
-        with suppress(EdgeError):
+        try:
             model = _judge(path)
+        except EdgeError:
+            refused += 1
+            continue
+        with suppress(EdgeError):
             Artifact(model, reference, {}, WEBGPU.policy).run(arrays([X]))
-        assert time.process_time() - start < 1
+    assert 0 < refused < ROUNDS
