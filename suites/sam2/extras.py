@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from transformers import Sam2ImageProcessor
+import transformers
 
 from pytest_edgeconform import Build
 from pytest_edgeconform.checks.metrics import METRICS
@@ -49,12 +49,13 @@ def write_references(build: Build, folder: Path) -> None:
 def against_native_size(build: Build) -> Iterator[tuple[str, dict[str, Any]]]:
     """For each prompt, how our masks stand to those of upstream's own pipeline at 1024."""
     native: Any = build.upstream.call(lambda snapshot: model.load(snapshot, NATIVE_SIZE))
+    processor = transformers.Sam2ImageProcessor()
     precision, photo, embeddings = build.variant.precisions[0], None, None
     for name, query in _queries(build).items():
         with torch.no_grad():
             if query.photo is not photo:
                 photo = query.photo
-                pixels = Sam2ImageProcessor()(photo.image(), return_tensors="pt")["pixel_values"]
+                pixels = processor(photo.image(), return_tensors="pt")["pixel_values"]
                 embeddings = native.get_image_embeddings(pixels)
             prompt = model.upstream_prompt(query.prompt, NATIVE_SIZE)
             found = native(image_embeddings=embeddings, **prompt)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -79,17 +79,25 @@ def upstream_prompt(prompt: Prompt, size: int) -> dict[str, Tensor]:
     return given
 
 
+def upstream_decoder(
+    model: Any, inputs: Mapping[str, Tensor], size: int
+) -> Callable[[Prompt], tuple[Tensor, ...]]:
+    """Upstream's decode of prompts on one image. It reads neither the tables nor ``sparse``."""
+    decoder = model.mask_decoder
+    levels = [decoder.conv_s0(inputs["hr0"]), decoder.conv_s1(inputs["hr1"])]
+
+    def decode(prompt: Prompt) -> tuple[Tensor, ...]:
+        embeddings = [*levels, inputs["image_embeddings"]]
+        found = model(image_embeddings=embeddings, **upstream_prompt(prompt, size))
+        return found.pred_masks[:, 0], found.iou_scores, found.object_score_logits
+
+    return decode
+
+
 def upstream_decode(
     model: Any, inputs: Mapping[str, Tensor], sample: Any, size: int
 ) -> tuple[Tensor, ...]:
-    """Upstream's decode of the prompt itself. It reads neither the tables nor ``sparse``."""
-    decoder = model.mask_decoder
-    levels = [decoder.conv_s0(inputs["hr0"]), decoder.conv_s1(inputs["hr1"])]
-    found = model(
-        image_embeddings=[*levels, inputs["image_embeddings"]],
-        **upstream_prompt(sample.prompt, size),
-    )
-    return found.pred_masks[:, 0], found.iou_scores, found.object_score_logits
+    return upstream_decoder(model, inputs, size)(sample.prompt)
 
 
 def tables(model: Any) -> dict[str, Tensor]:

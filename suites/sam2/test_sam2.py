@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+import torch
 from safetensors import safe_open
 
 from pytest_edgeconform import Build, Case, ConformanceSuite
@@ -17,6 +18,7 @@ from pytest_edgeconform.checks.findings import Measurement, Result
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.fuzz import Prompt, padding_result, prompts
 from pytest_edgeconform.recipes import numbers, release
+from pytest_edgeconform.recipes.tensors import to_outputs, to_tensors
 
 from . import client, extras, model
 from .recipe import recipe
@@ -46,15 +48,18 @@ class TestSam2(ConformanceSuite):
         """Any prompt that fits, encoded by the client and padded, decodes as it does upstream."""
         variant, upstream = edge_build.variant, edge_build.upstream
         decoder, length = variant.program("decoder"), variant.params["prompt_tokens"]
-        name, query = next(iter(variant.samples(decoder).items()))
-        inputs = upstream.inputs("decoder", name)
+        size = variant.params["size"]
+        inputs = upstream.inputs("decoder", next(iter(variant.samples(decoder))))
+        with torch.no_grad():
+            decode = model.upstream_decoder(upstream.model(), to_tensors(decoder, inputs), size)
 
         def padded(prompt: Prompt) -> Any:
-            sparse = client.encode(prompt, upstream.tables(), variant.params["size"], length)
+            sparse = client.encode(prompt, upstream.tables(), size, length)
             return edge_runner(**inputs | {"sparse": sparse})
 
         def unpadded(prompt: Prompt) -> Outputs:
-            return upstream.reference(decoder, inputs, replace(query, prompt=prompt))
+            with torch.no_grad():
+                return to_outputs(decoder, decode(prompt))
 
         fitting = prompts(max_points=length - 1)
         edge_require(

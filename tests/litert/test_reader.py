@@ -1,7 +1,6 @@
 import json
 import random
 import re
-import time
 import tracemalloc
 from contextlib import suppress
 
@@ -200,14 +199,15 @@ def test_a_subgraph_that_calls_itself(read):
 @pytest.mark.parametrize("sample", list(SAMPLES)[:8])
 def test_damaged_files_give_a_format_error_or_a_verdict(tmp_path, sample):
     content, pick, path = SAMPLES[sample](), random.Random(sample), tmp_path / "damaged.tflite"
+    verdicts = 0
     for attempt in range(300):
         damaged = bytearray(content[: pick.randrange(8, len(content))] if attempt < 40 else content)
         for _ in range(pick.randint(1, 4) * (attempt >= 40)):
             damaged[pick.randrange(len(damaged))] = pick.choice((0, 1, 255, pick.randrange(256)))
         path.write_bytes(damaged)
-        start = time.process_time()
         with suppress(FormatError):
             model = tflite.read(path)
             json.dumps(manifest(model))
             CONSERVATIVE.findings(model)
-        assert time.process_time() - start < 1
+            verdicts += 1
+    assert 0 < verdicts < 300

@@ -187,13 +187,16 @@ class Suites:
         if self._build is None or self._build.variant is not variant:
             self._close()
             self._build = Build(variant, self.workplace)
-            torch.set_num_threads(1)
+            self._share_cores(0)
             twice = self.options.reproducible and variant.backend.reproducible
             self._build.start(self._to_lower.get(variant, ()), twice=twice)
-        # Threads that outnumber the cores spin against each other.
-        workers = getattr(self.config, "workerinput", {}).get("workercount", 1)
-        torch.set_num_threads(max(1, self._threads // workers - self._build.busy))
+        self._share_cores(self._build.busy)
         return self._build
+
+    def _share_cores(self, lowerings: int) -> None:
+        """Threads that outnumber the cores spin against each other."""
+        workers = getattr(self.config, "workerinput", {}).get("workercount", 1)
+        torch.set_num_threads(max(1, self._threads // workers - lowerings))
 
     def _close(self) -> None:
         build, self._build = self._build, None
