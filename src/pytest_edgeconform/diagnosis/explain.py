@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 #: The rules of the findings that say which stage is at fault, and at which node.
 CONVERSION, RUNTIME, OPAQUE = "cause.conversion", "cause.runtime", "cause.opaque"
 FIRST_NODE = "cause.first-node"
+_IN_RANGE = "cause.in-range"
 NO_NODE = Finding(
     Kind.CAUSE,
     "cause.no-node",
@@ -61,7 +62,19 @@ def explain(
 
     locate = partial(_locate, artifact, inputs, obtained, expected, method, source)
     with progress.step(f"diagnosing {artifact.subject}"):
-        return attempt("find the stage and the node", locate) + attempt("audit fp16's range", audit)
+        found = attempt("find the stage and the node", locate)
+        ranges = attempt("audit fp16's range", audit)
+    if any(finding.rule == _IN_RANGE for finding in ranges):
+        found = [_or_rounding(finding) for finding in found]
+    return found + ranges
+
+
+def _or_rounding(finding: Finding) -> Finding:
+    """In fp16, a search cannot tell a node's fault from its rounding, unless a rule names it."""
+    if finding.rule != FIRST_NODE or finding.remedy or finding.rewrite:
+        return finding
+    doubt = "this may be no more than its rounding to fp16, which later layers magnify"
+    return replace(finding, message=f"{finding.message}\n{doubt}")
 
 
 def attempt(goal: str, diagnose: Callable[[], Iterable[Finding]]) -> list[Finding]:
@@ -194,4 +207,4 @@ def range_causes(model: Model, inputs: Sequence[Array], method: str) -> Iterator
     if not found.findings and found.notes:
         message = f"every value is in range; {found.notes[0]}"
         remedy = "if it passes in fp32, this is rounding: ship fp32, or declare a tolerance"
-        yield Finding(Kind.CAUSE, "cause.in-range", message, remedy)
+        yield Finding(Kind.CAUSE, _IN_RANGE, message, remedy)

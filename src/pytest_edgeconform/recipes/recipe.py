@@ -100,7 +100,7 @@ class KnownFailure:
     program: str | None = None
     precision: str | None = None
     samples: Sequence[str] = ()
-    #: Excuse only an ``error`` up to this, and no other metric or fault.
+    #: Excuse only values that differ, and only while no output's ``error`` is above this.
     max_error: float | None = None
 
 

@@ -104,11 +104,9 @@ def _fits(known: KnownFailure, text: str, sent_results: list[Any]) -> bool:
     if known.max_error is not None:
         results = msgspec.convert(sent_results, list[Result])
         faults = {f.rule for r in results for f in r.findings if f.kind is not Kind.CAUSE}
-        missed = [m for result in results for m in result.measurements if not m.passed]
-        if faults != {"compare.values"} or not all(
-            m.metric == "error" and m.value is not None and m.value <= known.max_error
-            for m in missed
-        ):
+        errors = [m.value for r in results for m in r.measurements if m.metric == "error"]
+        small = all(error is not None and error <= known.max_error for error in errors)
+        if faults != {"compare.values"} or not errors or not small:
             return False
     return bool(re.search(known.match, text))
 
