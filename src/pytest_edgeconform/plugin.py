@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
         # Importing and tracing make millions of live objects, to be scanned over and over.
         config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)  # And once more on the way out.
+        atexit.register(gc.freeze)  # Spares the interpreter a last scan as it exits.
         if "suite" in found:
             from pytest_edgeconform.session.bundled import select
 
