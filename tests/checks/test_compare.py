@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_edgeconform.checks.compare import compare, dead_references, peaks
 from pytest_edgeconform.checks.tolerance import Tolerance
+from pytest_edgeconform.errors import UsageError
 
 Y = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 
@@ -118,3 +119,14 @@ def test_the_limit_that_a_failure_suggests_does_pass(offset, floor):
 
     (finding,) = findings(floor[1])
     assert findings(float(re.search(r"a limit of (\S+) would pass", finding.message)[1])) == []
+
+
+def test_each_output_is_held_at_the_precision_that_computes_it():
+    rounded = Y.astype(np.float16).astype(np.float32)
+    found = compare({"a": rounded, "b": rounded}, {"a": Y, "b": Y}, computed_in={"a": "fp16"})
+    assert [finding.message[0] for finding in found.findings] == ["b"]
+
+
+def test_a_huge_scale_is_no_way_to_a_pass():
+    with pytest.raises(UsageError, match="give the tolerance a reason"):
+        rules(-Y, Y, tolerances=[Tolerance("error", scale=1e9)])

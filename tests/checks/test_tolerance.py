@@ -45,3 +45,22 @@ def test_nonsense_is_refused(bad):
 def test_a_scale_with_no_limit_has_the_default_limit():
     (held,) = limits_for([Tolerance("error", scale=10)], "y", "fp32")
     assert (held.limit, held.scale) == (1e-4, 10)
+
+
+def test_the_default_follows_the_precision_that_computes_the_output():
+    halves = {"y": "fp16"}
+    assert limits_for([], "y", "fp32", halves)[0].limit == 2e-2
+    assert limits_for([], "z", "fp32", halves)[0].limit == 1e-4
+
+
+@pytest.mark.parametrize("precision", [None, "fp32", "fp16"])
+def test_a_declared_limit_wins_at_the_precision_of_the_run_or_of_the_output(precision):
+    declared = Tolerance("error", 1e-5, precision=precision)
+    assert limits_for([declared], "y", "fp32", {"y": "fp16"})[0] == declared
+
+
+def test_only_a_scale_that_loosens_the_limit_needs_a_reason():
+    for fine in ({"scale": 1}, {"scale": 20, "limit": 1e-6}, {"scale": 1e9, "reason": "pixels"}):
+        assert limits_for([Tolerance("error", **fine)], "y", "fp32", peak=2)[0].scale
+    with pytest.raises(UsageError, match=r"scale=1e\+09 lets y be off by .* a reason"):
+        limits_for([Tolerance("error", scale=1e9)], "y", "fp32", peak=2)

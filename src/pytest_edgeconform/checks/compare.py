@@ -66,6 +66,7 @@ def compare(
     expected: Outputs,
     *,
     precision: str = "fp32",
+    computed_in: Mapping[str, str] | None = None,
     tolerances: Sequence[Tolerance] = (),
     scales: Mapping[str, float] | None = None,
     nonfinite: Collection[str] = (),
@@ -73,6 +74,8 @@ def compare(
 ) -> Comparison:
     """Compare names, shapes and dtypes, and then values.
 
+    ``computed_in`` gives the precision that really computes an output, where that is not the
+    run's ``precision``; the output's default limit follows it.
     ``nonfinite`` names the outputs that may hold NaN or Inf, which must then be in the same
     places. Integers and booleans must be equal, unless a limit names the output or the
     program is quantized.
@@ -90,19 +93,20 @@ def compare(
         if name in nonfinite and reference.dtype.kind == "f":
             finite = np.isfinite(reference)
             ours, reference = np.where(finite, ours, 0), np.where(finite, reference, 0)
+        own = (computed_in or {}).get(name, precision)
         named = any(
-            t.outputs and t.limit is not None and t.covers(name, precision) for t in tolerances
+            t.outputs and t.limit is not None and t.covers(name, precision, own) for t in tolerances
         )
         if reference.dtype.kind == "O":
             if not np.array_equal(ours, reference):
                 message = f"{name} differs from {against}"
                 result.findings.append(Finding(Kind.MISMATCH, "compare.values", message))
             continue
-        if reference.dtype.kind in "iub" and not named and precision != "quantized":
+        scale = (scales or {}).get(name) or peak(reference)
+        if reference.dtype.kind in "iub" and not named and own != "quantized":
             limits = [Tolerance("max_abs", 0)]
         else:
-            limits = limits_for(tolerances, name, precision)
-        scale = (scales or {}).get(name) or peak(reference)
+            limits = limits_for(tolerances, name, precision, computed_in, peak=scale)
         for tolerance in limits:
             measurement = _measure(name, ours, reference, tolerance, scale, against)
             result.measurements.append(measurement)

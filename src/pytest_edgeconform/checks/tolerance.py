@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_edgeconform.checks.metrics import Metric, metric_named
@@ -35,7 +35,7 @@ class Tolerance:
     outputs: Sequence[str] = ()
     precision: str | None = None
     #: What ``error`` is relative to, in place of the reference's peak over all samples. Given
-    #: with no limit, it has the default one.
+    #: with no limit, it has the default one. A scale that loosens the limit needs a ``reason``.
     scale: float | None = None
 
     def __post_init__(self) -> None:
@@ -53,30 +53,58 @@ class Tolerance:
     def measure(self) -> Metric:
         return metric_named(self.metric)
 
-    def covers(self, output: str, precision: str) -> bool:
-        return (not self.outputs or output in self.outputs) and self.precision in (None, precision)
+    def covers(self, output: str, *precisions: str) -> bool:
+        """Whether this holds for ``output`` at any of ``precisions``."""
+        named = not self.outputs or output in self.outputs
+        return named and self.precision in (None, *precisions)
 
 
-def limits_for(declared: Iterable[Tolerance], output: str, precision: str) -> list[Tolerance]:
-    """The tolerances that hold for one output, the default among them."""
-    default = DEFAULT_ERROR[precision]
+def limits_for(
+    declared: Iterable[Tolerance],
+    output: str,
+    precision: str,
+    computed_in: Mapping[str, str] | None = None,
+    *,
+    peak: float | None = None,
+) -> list[Tolerance]:
+    """The tolerances that hold for one output, the default among them.
+
+    ``precision`` is the run's. ``computed_in`` gives the precision that really computes an output,
+    where that is another: the default follows it, and a tolerance declared for either holds.
+    With ``peak``, the output's real scale, a ``scale`` that loosens the limit needs a reason too.
+    """
+    own = (computed_in or {}).get(output, precision)
+    default = DEFAULT_ERROR[own]
     limits = [
         replace(t, limit=default) if t.metric == "error" and t.scale and t.limit is None else t
         for t in declared
-        if t.covers(output, precision)
+        if t.covers(output, precision, own)
     ]
     errors = [t for t in limits if t.measure.name == "error" and t.limit is not None]
     for tolerance in errors:
-        if default is not None and (tolerance.limit or 0) > default and not tolerance.reason:
-            raise UsageError(
-                f"the limit of {tolerance.limit:g} on the error of {output} is looser than the "
-                f"{precision} default of {default:g}; give the tolerance a reason"
-            )
+        _require_reason(tolerance, output, own, peak)
     if not errors:
         limits.insert(0, Tolerance("error", default))
     if all(tolerance.limit is None for tolerance in limits):
         raise UsageError(
-            f"{output} is {precision} and has no floor; declare one, such as "
-            f"Tolerance('sqnr', 20, precision={precision!r})"
+            f"{output} is {own} and has no floor; declare one, such as "
+            f"Tolerance('sqnr', 20, precision={own!r})"
         )
     return limits
+
+
+def _require_reason(tolerance: Tolerance, output: str, precision: str, peak: float | None) -> None:
+    default, limit = DEFAULT_ERROR[precision], tolerance.limit
+    if default is None or limit is None or tolerance.reason:
+        return
+    if limit > default:
+        raise UsageError(
+            f"the limit of {limit:g} on the error of {output} is looser than the "
+            f"{precision} default of {default:g}; give the tolerance a reason"
+        )
+    if tolerance.scale and peak is not None and limit * tolerance.scale > default * peak:
+        raise UsageError(
+            f"scale={tolerance.scale:g} lets {output} be off by {limit * tolerance.scale:.3g}, but "
+            f"its peak is {peak:.3g}, at which the {precision} default allows "
+            f"{default * peak:.3g}; give the tolerance a reason"
+        )
