@@ -227,7 +227,9 @@ class _Method:
             tensor.shape = ("?",) * len(sizes)
             tensor.bounds = sizes if dynamism == 1 else None
         details: dict[str, Any] = {"id": index}
-        place = table.table(6)
+        place, extra = table.table(6), table.table(9)
+        if extra and (name := extra.string(1)):
+            details["buffer"] = name
         load = self._contents(table, tensor, sizes, planned=place is not None)
         if place is None:
             tensor.load = load

@@ -9,6 +9,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats import pte_ops
 from pytest_edgeconform.formats import xnnpack as xnnpack_format
 from pytest_edgeconform.formats.graph import Model, Node
+from pytest_edgeconform.formats.pte_state import mutable_buffers
 
 _UNKNOWN_NODE = Finding(
     Kind.UNVERIFIED,
@@ -74,3 +75,29 @@ def missing_kernel(node: Node) -> Finding:
     message = f"{node.op} needs the custom kernel {kernel}, which is not one of ExecuTorch's"
     remedy = "run it with bindings that have the kernel linked in"
     return Finding(Kind.UNVERIFIED, "executorch.custom-kernel", message, remedy).at(node)
+
+
+def lost_initial_values(model: Model, method: str) -> list[Finding]:
+    """One cause for each mutated buffer that ``method`` reads, and whose first value is not stored.
+
+    That is harmless for a cache that is written before it matters, so ask only after a mismatch.
+    """
+    findings = []
+    for buffer in mutable_buffers(model.methods[method]):
+        if buffer.initialized:
+            continue
+        name = f"the mutated buffer {buffer.name}" if buffer.name else "a mutated buffer"
+        message = (
+            f"{method} reads {name}, {buffer.tensor}, and the file does not store its initial "
+            "value; ExecuTorch drops that by default, so the buffer starts as zeros or as garbage"
+        )
+        # The pass matches the names of placeholders, which have underscores for dots.
+        pattern = buffer.name.replace(".", "_") or "NAME"
+        remedy = (
+            "if its initial value matters, call to_executorch(ExecutorchBackendConfig("
+            f"passes=[InitializedMutableBufferPass([{pattern!r}])])), or make the model start "
+            "from zeros"
+        )
+        cause = Finding(Kind.CAUSE, "executorch.buffer-initial-value", message, remedy)
+        findings.append(cause.at(buffer.reader))
+    return findings

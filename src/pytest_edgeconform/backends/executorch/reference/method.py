@@ -14,6 +14,7 @@ from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats import vulkan
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.pte import Jump, Move
+from pytest_edgeconform.formats.pte_state import place
 
 #: How many times one run may jump back, so that a loop with no end cannot hang it.
 MAX_LOOPS = 100_000
@@ -53,7 +54,7 @@ class Method:
     def _walk(self, inputs: Sequence[Any]) -> Iterator[Node]:
         """Takes the inputs, follows moves and jumps, and yields each call when it is due."""
         for tensor, value in zip(self.graph.inputs, inputs, strict=True):
-            self._memory[_place(tensor)] = value
+            self._memory[place(tensor)] = value
         steps, position, loops = self.graph.details["steps"], 0, 0
         while position < len(steps):
             step, position = steps[position], position + 1
@@ -61,7 +62,7 @@ class Method:
                 self.current = step
                 yield step
             elif isinstance(step, Move):
-                self._memory[_place(step.target)] = self._read(step.source)
+                self._memory[place(step.target)] = self._read(step.source)
             elif isinstance(step, Jump) and not torch.as_tensor(self._read(step.condition)).all():
                 loops += step.destination < position
                 position = step.destination
@@ -75,29 +76,24 @@ class Method:
         function, args = self._kernels[node]
         result = function(*calls.resolved(args, self._read))
         if node.op.endswith("_.default"):
-            self._memory[_place(args[0])] = result
+            self._memory[place(args[0])] = result
         return result
 
     def _store(self, node: Node, result: Any) -> None:
         for tensor, value in calls.results_of(node, result):
             is_tensor = isinstance(value, torch.Tensor)
-            self._memory[_place(tensor)] = value.contiguous() if is_tensor else value
+            self._memory[place(tensor)] = value.contiguous() if is_tensor else value
 
     def _read(self, tensor: Tensor) -> Any:
-        place = _place(tensor)
+        key = place(tensor)
         if "scalar" in tensor.details:
-            return self._memory.get(place, tensor.details["value"])
-        if place not in self._memory:
-            self._memory[place] = calls.stored(tensor, tensor.load or tensor.details.get("initial"))
-        value = self._memory[place]
+            return self._memory.get(key, tensor.details["value"])
+        if key not in self._memory:
+            self._memory[key] = calls.stored(tensor, tensor.load or tensor.details.get("initial"))
+        value = self._memory[key]
         # A static view has no instruction: it is a tensor of another shape in its base's place.
         is_view = tensor.shape != value.shape and "?" not in (tensor.shape or ())
         return value.reshape(tensor.shape) if is_view else value
-
-
-def _place(tensor: Tensor) -> Hashable:
-    place: Hashable = tensor.details.get("place", tensor) if tensor.numel else tensor
-    return place
 
 
 def _bound(node: Node) -> tuple[calls.Function, list[Any]]:
