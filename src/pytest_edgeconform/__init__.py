@@ -17,23 +17,23 @@ if TYPE_CHECKING:
     from pytest_edgeconform.params import Param as Param
     from pytest_edgeconform.params import Size as Size
     from pytest_edgeconform.recipes.build import Build as Build
-    from pytest_edgeconform.recipes.code import CodePin as CodePin
-    from pytest_edgeconform.recipes.photos import Photo as Photo
-    from pytest_edgeconform.recipes.photos import photo_folder as photo_folder
-    from pytest_edgeconform.recipes.photos import photos as photos
-    from pytest_edgeconform.recipes.pins import Pin as Pin
-    from pytest_edgeconform.recipes.pins import pin_for as pin_for
     from pytest_edgeconform.recipes.recipe import KnownFailure as KnownFailure
     from pytest_edgeconform.recipes.recipe import Program as Program
     from pytest_edgeconform.recipes.recipe import Recipe as Recipe
     from pytest_edgeconform.recipes.recipe import StandIn as StandIn
     from pytest_edgeconform.recipes.recipe import Target as Target
-    from pytest_edgeconform.recipes.weights import from_pretrained as from_pretrained
-    from pytest_edgeconform.recipes.weights import load_weights as load_weights
     from pytest_edgeconform.rewrites.base import Rewrite as Rewrite
     from pytest_edgeconform.rewrites.base import rewrite as rewrite
     from pytest_edgeconform.session.cases import Case as Case
     from pytest_edgeconform.session.options import add_backend_alias as add_backend_alias
+    from pytest_edgeconform.sources.code import CodePin as CodePin
+    from pytest_edgeconform.sources.photos import Photo as Photo
+    from pytest_edgeconform.sources.photos import photo_folder as photo_folder
+    from pytest_edgeconform.sources.photos import photos as photos
+    from pytest_edgeconform.sources.pins import Pin as Pin
+    from pytest_edgeconform.sources.pins import pin_for as pin_for
+    from pytest_edgeconform.sources.weights import from_pretrained as from_pretrained
+    from pytest_edgeconform.sources.weights import load_weights as load_weights
     from pytest_edgeconform.suite import ConformanceSuite as ConformanceSuite
 
 _EXPORTS = {
@@ -42,11 +42,11 @@ _EXPORTS = {
     "checks.tolerance": ("Tolerance",),
     "params": ("Param", "Size"),
     "recipes.build": ("Build",),
-    "recipes.code": ("CodePin",),
-    "recipes.photos": ("Photo", "photo_folder", "photos"),
-    "recipes.pins": ("Pin", "pin_for"),
+    "sources.code": ("CodePin",),
+    "sources.photos": ("Photo", "photo_folder", "photos"),
+    "sources.pins": ("Pin", "pin_for"),
     "recipes.recipe": ("KnownFailure", "Program", "Recipe", "StandIn", "Target"),
-    "recipes.weights": ("from_pretrained", "load_weights"),
+    "sources.weights": ("from_pretrained", "load_weights"),
     "rewrites.base": ("Rewrite", "rewrite"),
     "session.cases": ("Case",),
     "session.options": ("add_backend_alias",),

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
     from pytest_edgeconform.backends.artifact import Artifact
     from pytest_edgeconform.checks.findings import Result
-    from pytest_edgeconform.recipes.build import Build, ProgramRunner
+    from pytest_edgeconform.recipes.build import Build
+    from pytest_edgeconform.recipes.runs import ProgramRunner
     from pytest_edgeconform.session.cases import Case
 
 
@@ -47,13 +48,13 @@ def edge_sample(edge_case: Case) -> Any:
 @pytest.fixture(scope="class")
 def edge_program(edge_case: Case, edge_build: Build) -> ExportedProgram:
     """Each program's ``ExportedProgram``."""
-    return edge_build.exported(edge_case.program)
+    return edge_build.modules.exported(edge_case.program)
 
 
 @pytest.fixture(scope="class")
 def edge_artifact(edge_case: Case, edge_build: Build) -> Artifact:
     """Each program's lowered file; ``.model`` is its graph, and ``.model.path`` its place."""
-    return edge_build.artifact(edge_case.program, edge_case.precision)
+    return edge_build.runs.artifact(edge_case.program, edge_case.precision)
 
 
 @pytest.fixture(scope="class")
@@ -65,7 +66,7 @@ def edge_runner(edge_case: Case, edge_build: Build) -> ProgramRunner:
 @pytest.fixture(scope="class")
 def edge_manifest(edge_build: Build) -> dict[str, Any]:
     """The manifest, as it is snapshotted."""
-    from pytest_edgeconform.recipes.manifest import manifest
+    from pytest_edgeconform.releases.manifest import manifest
 
     return manifest(edge_build)
 

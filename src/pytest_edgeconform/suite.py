@@ -10,10 +10,11 @@ import pytest
 
 from pytest_edgeconform.checks.findings import Level, Result
 from pytest_edgeconform.errors import UsageError
-from pytest_edgeconform.recipes import ablation, causes, files, numbers, release
 from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.recipes.manifest import manifest
+from pytest_edgeconform.recipes.checks import ablation, causes, claims, files, shipped
 from pytest_edgeconform.recipes.recipe import Recipe
+from pytest_edgeconform.releases import staging
+from pytest_edgeconform.releases.manifest import manifest
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.options import options_of
@@ -47,24 +48,22 @@ class ConformanceSuite:
 
     def write_references(self, build: Build, folder: Path) -> None:
         """Write what a release holds besides programs and tables. Override it to write more."""
-        release.write_references(build, folder / "reference")
+        staging.write_references(build, folder / "reference")
 
     @_for(cases.rewrites, Stage.EAGER)
     def test_rewrite(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
         assert edge_case.rewrite
         edge_require(
-            numbers.rewrite_alone(
-                edge_build, edge_case.program, edge_case.rewrite, edge_case.sample
-            )
+            claims.rewrite_alone(edge_build, edge_case.program, edge_case.rewrite, edge_case.sample)
         )
 
     @_for(cases.ports, Stage.EAGER)
     def test_upstream(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(numbers.eager(edge_build, edge_case.program, edge_case.sample))
+        edge_require(claims.eager(edge_build, edge_case.program, edge_case.sample))
 
     @_for(cases.samples, Stage.EAGER)
     def test_exported(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(numbers.exported(edge_build, edge_case.program, edge_case.sample))
+        edge_require(claims.exported(edge_build, edge_case.program, edge_case.sample))
 
     @_for(cases.programs)
     def test_contract(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
@@ -72,7 +71,7 @@ class ConformanceSuite:
 
     @_for(cases.coverages)
     def test_coverage(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(edge_build.artifact(edge_case.program).check_coverage())
+        edge_require(edge_build.runs.artifact(edge_case.program).check_coverage())
 
     @_for(cases.profiles)
     def test_rules(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
@@ -81,16 +80,16 @@ class ConformanceSuite:
 
     @_for(cases.loads)
     def test_load(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(numbers.load(edge_build, edge_case.program, edge_case.precision))
+        edge_require(shipped.load(edge_build, edge_case.program, edge_case.precision))
 
     @_for(cases.runs)
     def test_shipped(
         self, edge_case: Case, edge_build: Build, edge_require: Require, pytestconfig: pytest.Config
     ) -> None:
         where, options = edge_case.run, options_of(pytestconfig)
-        result = numbers.shipped(edge_build, *where)
+        result = shipped.shipped(edge_build, *where)
         if options.report:
-            result.pictures += numbers.pictures(edge_build, *where)
+            result.pictures += shipped.pictures(edge_build, *where)
         if options.reproducer and result.faulty:
             note = causes.save_reproducer(edge_build, *where, options.reproducer, result.findings)
             result.notes.append(note)
@@ -98,7 +97,7 @@ class ConformanceSuite:
 
     @_for(cases.pipelines)
     def test_pipeline(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(numbers.pipeline(edge_build, *edge_case.run))
+        edge_require(shipped.pipeline(edge_build, *edge_case.run))
 
     @_for(cases.goldens)
     def test_golden(
@@ -106,17 +105,17 @@ class ConformanceSuite:
     ) -> None:
         name, sample, precision = edge_case.run
         if edge_case.golden:
-            edge_require(numbers.external_golden(edge_build, name, precision, edge_case.golden))
+            edge_require(shipped.external_golden(edge_build, name, precision, edge_case.golden))
             return
         folder = self._stored(pytestconfig) / "goldens" / edge_case.variant.upstream_name
         path = folder / name / f"{sample}.npz"
         if options_of(pytestconfig).record_goldens:
-            numbers.record_golden(edge_build, name, sample, path)
-        edge_require(numbers.stored_golden(edge_build, name, sample, precision, path))
+            shipped.record_golden(edge_build, name, sample, path)
+        edge_require(shipped.stored_golden(edge_build, name, sample, precision, path))
 
     @_for(cases.loads)
     def test_repeat(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(numbers.repeat(edge_build, edge_case.program, edge_case.precision))
+        edge_require(shipped.repeat(edge_build, edge_case.program, edge_case.precision))
 
     @_for(cases.audits)
     def test_fp16_range(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
@@ -154,7 +153,7 @@ class ConformanceSuite:
     ) -> None:
         """Stage the files. They are published after the run, if every other test passed too."""
         folder = tmp_path_factory.mktemp("release")
-        release.write_tables(edge_build, folder)
+        staging.write_tables(edge_build, folder)
         if not options_of(request.config).export_only:
             self._require_standard_tests()
             self.write_references(edge_build, folder)
@@ -164,10 +163,10 @@ class ConformanceSuite:
         )
         sent(request.node)["release"] = {
             "required": suites_of(request.config).required[edge_build.variant],
-            "recipe": release.description(edge_build),
+            "recipe": staging.description(edge_build),
             "files": {
                 name: (send(path), sha256, path.stat().st_size)
-                for name, (path, sha256) in release.stage(edge_build, folder).items()
+                for name, (path, sha256) in staging.stage(edge_build, folder).items()
             },
         }
 

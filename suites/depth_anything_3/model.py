@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.recipes.code import importable
 from pytest_edgeconform.recipes.depth import seed_head
-from pytest_edgeconform.recipes.weights import load_weights, read_checkpoint
+from pytest_edgeconform.sources.weights import load_weights, read_checkpoint
 
 #: Aliases of one shared LayerNorm, which the checkpoint holds under its first name only.
 ALIASES = ["model.head.scratch.output_conv2_aux.[123].2.*"]

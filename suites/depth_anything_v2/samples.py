@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from pytest_edgeconform import Photo, Size, photo_folder
 from pytest_edgeconform import photos as shipped_photos
 from pytest_edgeconform.recipes import depth
-from pytest_edgeconform.recipes.photos import IMAGENET_MEAN, IMAGENET_STD
+from pytest_edgeconform.sources.photos import IMAGENET_MEAN, IMAGENET_STD
 
 from .model import PATCH
 

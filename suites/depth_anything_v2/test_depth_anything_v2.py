@@ -12,7 +12,7 @@ import pytest
 from pytest_edgeconform import Build, Case, ConformanceSuite
 from pytest_edgeconform.checks.findings import Measurement, Result
 from pytest_edgeconform.checks.metrics import METRICS
-from pytest_edgeconform.recipes import numbers
+from pytest_edgeconform.recipes.checks import shipped
 from pytest_edgeconform.recipes.depth import depth_image
 
 from .recipe import recipe
@@ -43,7 +43,7 @@ class TestDepthAnythingV2(ConformanceSuite):
         self, edge_case: Case, edge_build: Build, edge_require: Callable[[Result], None]
     ) -> None:
         """Reported only: each sample is held to the floor, which is the stricter test."""
-        result = numbers.on_file(edge_build, "mean_sqnr", "depth", edge_case.precision)
+        result = shipped.on_file(edge_build, "mean_sqnr", "depth", edge_case.precision)
         mean = fmean(METRICS["sqnr"](*maps) for maps in _maps(edge_build).values())
         result.measurements.append(
             Measurement(OUTPUT, "mean_sqnr", mean, higher_is_better=True, against="upstream")
@@ -61,7 +61,7 @@ def _maps(build: Build) -> dict[str, tuple[Any, Any]]:
     variant = build.variant
     return {
         sample: (
-            build.shipped("depth", sample, variant.precisions[0])[OUTPUT],
+            build.runs.shipped("depth", sample, variant.precisions[0])[OUTPUT],
             build.upstream.expected("depth", sample)[OUTPUT],
         )
         for sample in variant.samples(variant.program("depth"))

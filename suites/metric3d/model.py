@@ -20,8 +20,8 @@ from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.params import Size
 from pytest_edgeconform.recipes.code import importable
 from pytest_edgeconform.recipes.rewriting import rewritten
-from pytest_edgeconform.recipes.weights import WeightsError, load_weights, read_checkpoint
 from pytest_edgeconform.rewrites import replace_calls
+from pytest_edgeconform.sources.weights import WeightsError, load_weights, read_checkpoint
 
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pytest_edgeconform.recipes.depth import seed_head
-from pytest_edgeconform.recipes.weights import from_pretrained
+from pytest_edgeconform.sources.weights import from_pretrained
 
 BLOCKS = 2
 DESCRIPTION = (

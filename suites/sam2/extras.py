@@ -34,12 +34,14 @@ def write_references(build: Build, folder: Path) -> None:
     ``sparse``, the shipped decoder's outputs and upstream's masks."""
     precision, upstream = build.variant.precisions[0], build.upstream
     for photo in build.variant.samples(build.variant.program("encoder")):
-        outputs = build.shipped("encoder", photo, precision)
+        outputs = build.runs.shipped("encoder", photo, precision)
         write_raw(folder / photo, upstream.inputs("encoder", photo), outputs)
     for name, query in _queries(build).items():
         masks = {"upstream_masks": upstream.expected("decoder", name)["masks"]}
         sparse = {"sparse": upstream.inputs("decoder", name)["sparse"]}
-        write_raw(folder / name, sparse, {**build.chained("decoder", name, precision), **masks})
+        write_raw(
+            folder / name, sparse, {**build.runs.chained("decoder", name, precision), **masks}
+        )
         tokens = client.tokens(query.prompt, build.variant.params["prompt_tokens"])
         size = {"width": query.prompt.width, "height": query.prompt.height}
         described = {**size, "tokens": [token._asdict() for token in tokens]}
@@ -59,7 +61,7 @@ def against_native_size(build: Build) -> Iterator[tuple[str, dict[str, Any]]]:
                 embeddings = native.get_image_embeddings(pixels)
             prompt = model.upstream_prompt(query.prompt, NATIVE_SIZE)
             found = native(image_embeddings=embeddings, **prompt)
-        ours, other = build.chained("decoder", name, precision), _other_setting(build, name)
+        ours, other = build.runs.chained("decoder", name, precision), _other_setting(build, name)
         masks, others, theirs = (
             _at_full_size(logits, query)
             for logits in (ours["masks"], other, found.pred_masks[:, 0].numpy())
@@ -84,7 +86,7 @@ def _other_setting(build: Build, name: str) -> Array:
     precision = build.variant.precisions[0]
     inputs = {
         **build.upstream.inputs("decoder", name),
-        **build.shipped("encoder", name.rpartition("/")[0], precision),
+        **build.runs.shipped("encoder", name.rpartition("/")[0], precision),
     }
     no_memory = build.upstream.model().get_parameter("no_memory_embedding").detach().numpy()
     sign = np.float32(-1 if build.variant.params["no_memory_embedding"] == "add" else 1)

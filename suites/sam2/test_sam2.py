@@ -17,8 +17,9 @@ from pytest_edgeconform.checks.compare import Outputs, compare
 from pytest_edgeconform.checks.findings import Measurement, Result
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.fuzz import Prompt, padding_result, prompts
-from pytest_edgeconform.recipes import numbers, release
+from pytest_edgeconform.recipes.checks import bounds, shipped
 from pytest_edgeconform.recipes.tensors import to_outputs, to_tensors
+from pytest_edgeconform.releases import staging
 
 from . import client, extras, model
 from .recipe import recipe
@@ -77,18 +78,18 @@ class TestSam2(ConformanceSuite):
         inputs["sparse"] = inputs["sparse"].astype(np.float16).astype(np.float32)
         unpadded = inputs | {"sparse": inputs["sparse"][:, :, :length]}
         untouched = model.Decoder(edge_build.upstream.model())
-        expected = edge_build.run_module("decoder", untouched, unpadded)
-        result = numbers.on_file(edge_build, "fp16_pads", "decoder", edge_case.precision)
-        bounds = numbers.upstream_bounds(edge_build, "decoder", edge_case.precision)
+        expected = edge_build.modules.run("decoder", untouched, unpadded)
+        result = shipped.on_file(edge_build, "fp16_pads", "decoder", edge_case.precision)
+        held = bounds.upstream_bounds(edge_build, "decoder", edge_case.precision)
         obtained = edge_runner(**inputs)
-        numbers.hold(edge_build, "decoder", result, obtained, expected, bounds, "upstream")
+        bounds.hold(edge_build, "decoder", result, obtained, expected, held, "upstream")
         edge_require(result)
 
     def test_tables(
         self, edge_build: Build, edge_snapshot: Path, edge_require: Require, tmp_path: Path
     ) -> None:
         """The files as they are written, against the checkpoint read without the model."""
-        release.write_tables(edge_build, tmp_path)
+        staging.write_tables(edge_build, tmp_path)
         expected = _tables_from(edge_snapshot, edge_build.variant.params["size"] // 16)
         edge_require(_compare_tables(edge_build, "tables", tmp_path, expected, "the weights"))
 

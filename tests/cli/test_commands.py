@@ -12,7 +12,7 @@ from pytest_edgeconform import backends
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.recipes.cache import Cache
-from pytest_edgeconform.recipes.pins import Pin
+from pytest_edgeconform.sources.pins import Pin
 from tests.gate.samples import X, write_onnx
 
 MODELS = ["models/net.pte", "models/net.tflite", "models/net.onnx"]

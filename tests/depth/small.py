@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from pytest_edgeconform import backends
-from pytest_edgeconform.recipes.build import Build, Workplace
+from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant
 from suites.depth_anything_3 import model as da3_model
 from suites.depth_anything_3.recipe import recipe as da3

@@ -11,10 +11,10 @@ from transformers import DPTImageProcessorPil
 
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats.files import sha256_of
-from pytest_edgeconform.recipes.code import content_hash
-from pytest_edgeconform.recipes.hashing import HashMismatch
-from pytest_edgeconform.recipes.pins import LicenceRefused
-from pytest_edgeconform.recipes.weights import WeightsError
+from pytest_edgeconform.sources.code import content_hash
+from pytest_edgeconform.sources.hashing import HashMismatch
+from pytest_edgeconform.sources.pins import LicenceRefused
+from pytest_edgeconform.sources.weights import WeightsError
 from suites.depth_anything_3 import model as da3_model
 from suites.depth_anything_3 import recipe as da3
 from suites.depth_anything_v2 import recipe as v2

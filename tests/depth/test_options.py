@@ -11,7 +11,7 @@ from PIL import Image
 from pytest_edgeconform import Size
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import goldens
-from pytest_edgeconform.recipes import numbers
+from pytest_edgeconform.recipes.checks import claims, shipped
 from suites.depth_anything_3.recipe import recipe as da3
 from suites.depth_anything_v2 import samples
 from suites.metric3d.recipe import recipe as metric3d
@@ -83,7 +83,7 @@ def test_quick_mode_scores_one_random_input_and_calibrates_on_another():
         program = build.variant.program("depth")
         assert list(build.variant.samples(program)) == ["random"]
         assert len(build.upstream.calibration(program)) == 1
-        assert numbers.eager(build, "depth", "random").passed
+        assert claims.eager(build, "depth", "random").passed
 
 
 def test_calibration_takes_a_hundred_photos_from_all_over_its_folder(tmp_path):
@@ -117,8 +117,8 @@ def test_parameters_that_cannot_work_are_named(recipe, params, message):
 @pytest.mark.parametrize("choice", ["bicubic", "frozen", "bilinear"])
 def test_metric3d_has_a_cubic_resize_unless_it_is_rewritten(choice):
     with small.build(metric3d, size="56x84", position_embedding=choice) as build:
-        result = numbers.shipped(build, "metric3d_vit_small", "coffee", "fp32")
-        nodes = onnx.load(build.model("metric3d_vit_small").path).graph.node
+        result = shipped.shipped(build, "metric3d_vit_small", "coffee", "fp32")
+        nodes = onnx.load(build.files.model("metric3d_vit_small").path).graph.node
         image = build.upstream.inputs("metric3d_vit_small", "coffee")["image"]
     assert result.passed, result.describe()
     cubic = any(attribute.s == b"cubic" for node in nodes for attribute in node.attribute)

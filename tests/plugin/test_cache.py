@@ -11,8 +11,8 @@ import torch
 
 from pytest_edgeconform.backends.executorch import lower_webgpu, lower_xnnpack
 from pytest_edgeconform.recipes import cache_key
+from pytest_edgeconform.recipes.beyond_graph import beyond_the_graph
 from pytest_edgeconform.recipes.cache import Cache
-from pytest_edgeconform.recipes.sources import beyond_the_graph
 
 BASE = """
 import helper

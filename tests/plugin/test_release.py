@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pytest_edgeconform.recipes import publish
+from pytest_edgeconform.releases import publish
 
 TABLES = "recipe = replace(recipe, tables=lambda model: {'ones.bin': np.ones(3, 'f4')})\n"
 OTHER_WEIGHTS = TABLES + "recipe = replace(recipe, load=lambda: [Net(), Net()][1])\n"

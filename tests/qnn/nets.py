@@ -5,9 +5,10 @@ import torch
 from torch import nn
 
 from pytest_edgeconform import backends
-from pytest_edgeconform.recipes.build import Build, Workplace
+from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.cache import Cache
 from pytest_edgeconform.recipes.recipe import Program, Recipe, Target
+from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant
 
 SHAPE = "float32[1,3,8,8]"

@@ -52,7 +52,7 @@ def test_a_ban_on_an_absent_op_passes_only_where_the_ops_are_known(healthy):
 
 def test_a_fallback_names_the_op_the_module_and_the_reason(cache):
     with nets.build(cache, load=lambda: nets.Net(nets.Unsupported()), quantize="none") as build:
-        text = build.artifact("net").check_coverage().describe()
+        text = build.runs.artifact("net").check_coverage().describe()
     assert "expected at most 1" in text
     assert "aten.mul.Tensor runs on the CPU: QNN refuses it with these types" in text
     assert "at middle (nets.py:" in text
@@ -110,4 +110,4 @@ def test_an_sdk_that_cannot_start_the_accelerator_is_no_verdict(cache, tmp_path,
         nets.build(cache, load=nn.Tanh, accelerator="gpu", quantize="none") as build,
         pytest.raises(EdgeError, match="cannot start gpu on this host"),
     ):
-        build.model("net")
+        build.files.model("net")

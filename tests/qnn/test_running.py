@@ -14,7 +14,7 @@ def scored(build, precision="quantized"):
     floor = [Tolerance("sqnr", 25, precision="quantized")]
     inputs = list(build.upstream.inputs("net", "unseen").values())
     expected = build.upstream.expected("net", "unseen")
-    return build.artifact("net").check_outputs(
+    return build.runs.artifact("net").check_outputs(
         "upstream", inputs, expected, against="upstream", precision=precision, tolerances=floor
     )[0]
 
@@ -51,7 +51,7 @@ def test_simulation_needs_no_sdk_predicts_the_sqnr_and_is_labelled(healthy, cach
     real = sqnr(scored(healthy))
     monkeypatch.setenv("QNN_SDK_ROOT", str(cache / "nowhere"))
     with nets.build(cache, simulate=True) as build:
-        result, artifact = scored(build), build.artifact("net")
+        result, artifact = scored(build), build.runs.artifact("net")
         assert sqnr(result) == pytest.approx(real, abs=1)
         assert result.level is Level.REFERENCE
         assert "simulated quantization on the CPU, not QNN" in result.adapter

@@ -11,7 +11,8 @@ import threading
 import pytest
 
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError
-from pytest_edgeconform.recipes.code import CodePin, importable
+from pytest_edgeconform.recipes.code import importable
+from pytest_edgeconform.sources.code import CodePin
 
 COMMIT = "a" * 40
 FILES = {"pinned_net/__init__.py": b"WIDTH = 3\n", "pinned_net/configs/small.yaml": b"depth: 2\n"}

@@ -8,8 +8,8 @@ from torch.nn import functional
 from pytest_edgeconform import Program, Recipe, backends, rewrites
 from pytest_edgeconform.checks.compare import describe
 from pytest_edgeconform.checks.findings import Refused
-from pytest_edgeconform.recipes import numbers
 from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.recipes.checks import shipped
 from pytest_edgeconform.recipes.variant import Variant
 from tests.rewrites.helpers import Net, noise, randomised
 
@@ -52,10 +52,10 @@ def faults(model, x, *applied):
         program = Program("net", {"x": describe(x.numpy())}, {"y": describe(model(x).numpy())})
     recipe = Recipe("net", lambda: model, [program], ["webgpu"], {"x": x}, rewrites=applied)
     with Build(Variant(recipe, backends.get("webgpu"))) as build:
-        artifact = build.artifact("net")
+        artifact = build.runs.artifact("net")
         found = artifact.check_coverage().findings + artifact.check_rules(static=True).findings
         try:
-            return found or numbers.shipped(build, "net", "x", "fp32").findings
+            return found or shipped.shipped(build, "net", "x", "fp32").findings
         except Refused as refusal:
             return refusal.findings
 

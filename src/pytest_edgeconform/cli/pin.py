@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.cli.output import CONFORMS, aside, say
-from pytest_edgeconform.recipes.pins import pin_for
+from pytest_edgeconform.sources.pins import pin_for
 
 
 def run(args: Namespace) -> int:

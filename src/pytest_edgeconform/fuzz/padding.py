@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from pytest_edgeconform.checks.compare import Comparison, Outputs, compare, dead_references
 from pytest_edgeconform.checks.findings import Finding, Kind, Measurement, Result
 from pytest_edgeconform.checks.tolerance import Tolerance
-from pytest_edgeconform.recipes import causes, numbers
 from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.recipes.checks import causes, shipped
+from pytest_edgeconform.recipes.checks.bounds import Bounds, upstream_bounds
 
 T = TypeVar("T")
 
@@ -54,8 +55,8 @@ def padding_result(
     examples: int = 100,
 ) -> Result:
     """The same search at a program's own tolerances, as a result for ``edge_require``."""
-    result = numbers.on_file(build, "padding", program, precision)
-    bounds = numbers.upstream_bounds(build, program, precision)
+    result = shipped.on_file(build, "padding", program, precision)
+    bounds = upstream_bounds(build, program, precision)
     found = _search(prompts, padded, unpadded, examples, bounds, build.upstream.survey(program)[0])
     if found.findings:  # The search ends by replaying its smallest failure.
         found.findings += causes.of_last_run(build, program, precision)
@@ -67,7 +68,7 @@ def _search(
     padded: Callable[[T], Outputs],
     unpadded: Callable[[T], Outputs],
     examples: int,
-    bounds: numbers.Bounds,
+    bounds: Bounds,
     scales: Mapping[str, float] | None,
 ) -> Comparison:
     worst: dict[tuple[str, str], Measurement] = {}

@@ -1,1 +1,1 @@
-"""From pinned weights to checked, released files."""
+"""What a recipe declares, and its build: load, rewrite, export, lower and cache."""

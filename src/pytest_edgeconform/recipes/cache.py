@@ -13,10 +13,10 @@ from pathlib import Path
 
 import filelock
 import msgspec
-import platformdirs
 
 from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.formats.graph import Origin
+from pytest_edgeconform.sources.home import cache_folder
 
 DEFAULT_LIMIT = 10 * 2**30
 _INDEX = "entry.json"
@@ -29,11 +29,6 @@ class Entry:
 
     sha256: dict[str, str]
     origins: dict[str, Origin]
-
-
-def default_folder() -> Path:
-    chosen = os.environ.get("EDGECONFORM_CACHE")
-    return Path(chosen) if chosen else platformdirs.user_cache_path("edgeconform", appauthor=False)
 
 
 def write_entry(folder: Path, build: Callable[[Path], Mapping[str, Origin]]) -> None:
@@ -59,7 +54,7 @@ class Cache:
     """It holds no absolute path, so it can be restored anywhere."""
 
     def __init__(self, folder: Path | None = None, limit: int = DEFAULT_LIMIT) -> None:
-        self.root, self.limit = folder or default_folder(), limit
+        self.root, self.limit = folder or cache_folder(), limit
         self.folder = self.root / "artifacts"
 
     def get(self, key: str) -> tuple[Path, Entry] | None:

@@ -13,8 +13,8 @@ import torch
 
 from pytest_edgeconform.backends import base
 from pytest_edgeconform.backends.base import Backend, Job, Lowerer
-from pytest_edgeconform.recipes.hashing import arrays_sha256
-from pytest_edgeconform.recipes.sources import beyond_the_graph
+from pytest_edgeconform.recipes.beyond_graph import beyond_the_graph
+from pytest_edgeconform.sources.hashing import arrays_sha256
 
 _FOLDERS = re.compile(r'(?<=File ")[^"]*[/\\]')
 

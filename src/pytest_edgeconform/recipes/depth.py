@@ -11,8 +11,8 @@ from PIL import Image
 from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.params import Param
-from pytest_edgeconform.recipes import photos as photo_files
-from pytest_edgeconform.recipes.pins import Pin
+from pytest_edgeconform.sources import photos as photo_files
+from pytest_edgeconform.sources.pins import Pin
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,53 +1,113 @@
-"""The checks of a build that look at its files and compare no numbers."""
+"""A build's files: each program lowered in the background, and then read back."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
-from pytest_edgeconform.recipes import numbers
-from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.recipes.variant import specs
+import torch
 
+from pytest_edgeconform.backends.base import Job
+from pytest_edgeconform.formats import reader
+from pytest_edgeconform.formats.files import sha256_of
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.recipes import tensors
+from pytest_edgeconform.recipes.cache import Cache
+from pytest_edgeconform.recipes.lowering import Lowering, dynamic_axes, export
+from pytest_edgeconform.recipes.modules import Modules
+from pytest_edgeconform.recipes.once import once
+from pytest_edgeconform.recipes.steps import Workplace, blocking
 
-def contract(build: Build, name: str) -> Result:
-    program, artifact = build.variant.program(name), build.artifact(name)
-    # A .pte has positions and no names; the other formats have names and no fixed method name.
-    pte = artifact.model.format == "pte"
-    inputs, outputs = (
-        [replace(spec, name=None if pte else key) for key, spec in specs(side).items()]
-        for side in (program.inputs, program.outputs)
-    )
-    methods = ["forward"] if pte else list(artifact.model.methods)[:1]
-    return artifact.check_contract(inputs, outputs, methods=methods)
-
-
-def rules(build: Build, name: str, precision: str, profile: str = "") -> Result:
-    """The file against the runtime's rules, or against the named profile."""
-    artifact = build.artifact(name, precision)
-
-    def matched() -> bool:
-        samples = build.variant.samples(build.variant.program(name))
-        at = artifact.settings["precision"]
-        return all(numbers.shipped(build, name, sample, at).passed for sample in samples)
-
-    if profile:
-        artifact = build.open(name, artifact.model, precision, profile=profile)
-    result = artifact.check_rules(static=bool(profile), matched=matched)
-    result.case = profile or (precision if len(build.variant.precisions) > 1 else "")
-    return result
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
 
 
-def reproducible(build: Build, name: str) -> Result:
-    """A second export, from a new copy of upstream and without the cache, gives the same bytes."""
-    result = replace(build.result("reproducible", name), level=Level.STATIC)
-    result.sha256 = build.sha256(name)
-    first, second = (one(name).entry()[1].sha256 for one in (build.lowering, build.second_lowering))
-    for file in sorted(first.keys() | second.keys()):
-        if first.get(file) != second.get(file):
-            message = (
-                f"a second export gave {file} the hash {second.get(file)}, not {first.get(file)}"
-            )
-            remedy = "look for random numbers, times or the order of a set in the recipe"
-            result.findings.append(Finding(Kind.MISMATCH, "export.unstable", message, remedy))
-    return result
+class Files:
+    """``scratch`` is a folder that outlives this object. ``close`` ends every lowering."""
+
+    def __init__(self, modules: Modules, workplace: Workplace, scratch: Path) -> None:
+        self.variant, self.upstream, self.modules = modules.variant, modules.upstream, modules
+        self.workplace, self.scratch = workplace, scratch
+        self._lowerings: list[Lowering] = []
+
+    def close(self) -> None:
+        for lowering in self._lowerings:
+            lowering.close()
+
+    @property
+    def busy(self) -> int:
+        """How many lowerings are running now."""
+        return sum(bool(one.process and one.process.running) for one in self._lowerings)
+
+    def start(self, programs: Iterable[str], *, twice: bool = False) -> None:
+        """Set lowerings going in the background. A failure is raised where its file is needed."""
+        for step in (self.lowering, self.second_lowering)[: 1 + twice]:
+            for name in programs:
+                if name not in self.variant.prebuilt:
+                    with suppress(Exception):
+                        step(name)
+
+    @once
+    def calibration(self, name: str) -> Sequence[Sequence[Array]]:
+        program = self.variant.program(name)
+        return self.upstream.calibration(program) if self.variant.quantized(program) else ()
+
+    @once
+    def lowering(self, name: str) -> Lowering:
+        self._lowerer()
+        return self._lower(
+            name, self.modules.rewritten(name)[1], self.modules.exported(name), self.workplace.cache
+        )
+
+    @once
+    def second_lowering(self, name: str) -> Lowering:
+        """The same again from a new copy of upstream, without the cache."""
+        self.lowering(name)
+        program, module = self.variant.program(name), self.modules.rewrite_anew(name)[1]
+        inputs = self.upstream.inputs(name, self.upstream.example(name))
+        self.modules.run(name, module, inputs)
+        return self._lower(name, module, export(program, module, inputs), None)
+
+    @once
+    def _lowerer(self) -> None:
+        self.variant.backend.load_lowerer()
+
+    def _lower(
+        self,
+        name: str,
+        module: tensors.Flat,
+        exported: torch.export.ExportedProgram,
+        cache: Cache | None,
+    ) -> Lowering:
+        variant, program = self.variant, self.variant.program(name)
+        job = Job(
+            program=exported,
+            module=module,
+            input_names=tuple(program.inputs),
+            output_names=tuple(program.outputs),
+            dynamic_axes=dynamic_axes(program),
+            dynamic_ranges=program.dynamic,
+            settings=variant.settings(program),
+            calibration=self.calibration(name),
+            path=Path(variant.file(program)),
+        )
+        started = Lowering(job, variant.backend, cache, self.scratch, self.workplace.timeout)
+        self._lowerings.append(started)
+        return started
+
+    @once
+    def model(self, name: str) -> Model:
+        """The lowered file, as read back."""
+        if prebuilt := self.variant.program(name).prebuilt:
+            return reader.read(Path(prebuilt).expanduser())
+        with blocking(self.variant, "lower", name):
+            return self.lowering(name).read(self.modules.paths(name))
+
+    @once
+    def sha256(self, name: str) -> str:
+        if name in self.variant.prebuilt:
+            return sha256_of(self.model(name).path)
+        file = self.model(name).path.name
+        return self.lowering(name).entry()[1].sha256[file]

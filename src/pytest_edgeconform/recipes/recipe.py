@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from pytest_edgeconform.checks.findings import Picture
     from pytest_edgeconform.checks.tolerance import Tolerance
     from pytest_edgeconform.params import Param
-    from pytest_edgeconform.recipes.code import CodePin
-    from pytest_edgeconform.recipes.pins import Pin
     from pytest_edgeconform.rewrites.base import Rewrite
+    from pytest_edgeconform.sources.code import CodePin
+    from pytest_edgeconform.sources.pins import Pin
 
 T = TypeVar("T")
 Dynamic: TypeAlias = T | Callable[..., T]

@@ -16,11 +16,11 @@ from pytest_edgeconform.checks.coverage import require_known_ops
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.params import Param, resolve
-from pytest_edgeconform.recipes.code import CodePin
 from pytest_edgeconform.recipes.mistakes import check_program, check_recipe, list_of
-from pytest_edgeconform.recipes.pins import Pin
 from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn, Target
 from pytest_edgeconform.rewrites.base import Rewrite
+from pytest_edgeconform.sources.code import CodePin
+from pytest_edgeconform.sources.pins import Pin
 
 T = TypeVar("T")
 

@@ -69,7 +69,7 @@ class Collector:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _release(self, pair: tuple[str, str], session: pytest.Session) -> str:
-        from pytest_edgeconform.recipes.publish import Staged, publish
+        from pytest_edgeconform.releases.publish import Staged, publish
 
         release = self._releases.get(pair)
         if release is None or session.exitstatus == pytest.ExitCode.INTERRUPTED:

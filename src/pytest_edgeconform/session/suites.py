@@ -13,9 +13,10 @@ import torch
 
 from pytest_edgeconform import backends
 from pytest_edgeconform.errors import EdgeError, UsageError
-from pytest_edgeconform.recipes.build import Build, Workplace
+from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.cache import Cache
 from pytest_edgeconform.recipes.recipe import Recipe
+from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant, targets
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.announcer import announce_progress
@@ -189,8 +190,8 @@ class Suites:
             self._build = Build(variant, self.workplace)
             self._share_cores(0)
             twice = self.options.reproducible and variant.backend.reproducible
-            self._build.start(self._to_lower.get(variant, ()), twice=twice)
-        self._share_cores(self._build.busy)
+            self._build.files.start(self._to_lower.get(variant, ()), twice=twice)
+        self._share_cores(self._build.files.busy)
         return self._build
 
     def _share_cores(self, lowerings: int) -> None:

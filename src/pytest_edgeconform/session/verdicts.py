@@ -12,10 +12,10 @@ import pytest
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused, Result
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.recipes.build import Blocked
-from pytest_edgeconform.recipes.manifest import declared
 from pytest_edgeconform.recipes.recipe import KnownFailure
+from pytest_edgeconform.recipes.steps import Blocked
 from pytest_edgeconform.recipes.variant import Variant
+from pytest_edgeconform.releases.manifest import declared
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import record, sent

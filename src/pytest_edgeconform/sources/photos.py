@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pytest_edgeconform.errors import UsageError, unknown
-from pytest_edgeconform.recipes.hashing import verify
+from pytest_edgeconform.sources.hashing import verify
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array

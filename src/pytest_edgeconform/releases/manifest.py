@@ -66,7 +66,7 @@ def _notes(variant: Variant) -> Any:
 
 
 def _program(build: Build, program: Program) -> dict[str, Any]:
-    variant, artifact = build.variant, build.artifact(program.name)
+    variant, artifact = build.variant, build.runs.artifact(program.name)
     graph = artifact.graph()
     return {
         "file": variant.file(program),

@@ -20,8 +20,9 @@ from pytest_edgeconform.diagnosis.explain import FIRST_NODE, NO_NODE
 from pytest_edgeconform.diagnosis.reproducer import PIECE_SIZES, Piece
 from pytest_edgeconform.diagnosis.taps import Part, Taps
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.recipes.build import Build, module_paths
+from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.lowering import Lowering
+from pytest_edgeconform.recipes.modules import module_paths
 from pytest_edgeconform.recipes.once import once
 
 if TYPE_CHECKING:
@@ -33,16 +34,16 @@ def inputs_of(build: Build, name: str, sample: str) -> list[Array]:
 
 
 def paths_of(build: Build, name: str) -> dict[str, str]:
-    return module_paths(*build.rewritten(name))
+    return module_paths(*build.modules.rewritten(name))
 
 
 @once
 def evaluable(build: Build, name: str) -> Model:
     """The file, or where its payloads hide their ops, the same program in portable kernels."""
-    if cpu.evaluable(build.model(name)):
-        return build.model(name)
-    portable, module = backends.get("portable"), build.rewritten(name)[1]
-    return _lower(build, name, portable, portable.settings(), build.exported(name), module)
+    if cpu.evaluable(build.files.model(name)):
+        return build.files.model(name)
+    portable, module = backends.get("portable"), build.modules.rewritten(name)[1]
+    return _lower(build, name, portable, portable.settings(), build.modules.exported(name), module)
 
 
 def first_node(build: Build, name: str, sample: str, precision: str) -> list[Finding]:
@@ -71,13 +72,13 @@ def _search(
     build: Build, name: str, sample: str, precision: str
 ) -> tuple[Taps, tuple[torch.fx.Node, bool] | None]:
     def run(part: Part) -> Sequence[Array]:
-        with closing(build.open(name, _lower_part(build, name, part), precision)) as artifact:
+        with closing(build.runs.open(name, _lower_part(build, name, part), precision)) as artifact:
             return artifact.run(part.inputs)
 
-    obtained, eager = build.shipped(name, sample, precision), build.eager(name, sample)
+    obtained, eager = build.runs.shipped(name, sample, precision), build.modules.eager(name, sample)
     # A tolerance may be tighter than the default.
     limit = min(DEFAULT_ERROR[precision] or 0, cpu.worst(obtained.values(), eager.values()) / 2)
-    taps = Taps(build.exported(name), inputs_of(build, name, sample))
+    taps = Taps(build.modules.exported(name), inputs_of(build, name, sample))
     return taps, taps.first_wrong(run, limit)
 
 

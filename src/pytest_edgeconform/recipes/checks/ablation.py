@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused, Result, grouped
-from pytest_edgeconform.recipes import files, numbers
-from pytest_edgeconform.recipes.build import Blocked, Build
+from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.recipes.checks import files, shipped
 from pytest_edgeconform.recipes.forked import LoweringFailed
+from pytest_edgeconform.recipes.steps import Blocked
 from pytest_edgeconform.rewrites import Rewrite, RewriteError
 
 Check = Callable[[Build], Result]
@@ -17,7 +18,7 @@ Check = Callable[[Build], Result]
 
 def without(build: Build, name: str, rewrite: Rewrite) -> Result:
     """A passing result whose note says what breaks, or that nothing does."""
-    build.model(name)
+    build.files.model(name)
     others = [other for other in build.variant.rewrites if other is not rewrite]
     variant = replace(build.variant, recipe=replace(build.variant.recipe, rewrites=others))
     with Build(variant, build.workplace) as bare:
@@ -56,14 +57,14 @@ def _checks(build: Build, name: str) -> Iterator[tuple[str, Check]]:
     variant = build.variant
     yield "lowering or the contract", partial(files.contract, name=name)
     if not variant.simulated:
-        yield "coverage", lambda one: one.artifact(name).check_coverage()
+        yield "coverage", lambda one: one.runs.artifact(name).check_coverage()
     for precision in variant.precisions:
         at = f" in {precision}" if len(variant.precisions) > 1 else ""
         if not variant.simulated:
             yield f"rules{at}", partial(files.rules, name=name, precision=precision)
-        yield f"load{at}", partial(numbers.load, name=name, precision=precision)
+        yield f"load{at}", partial(shipped.load, name=name, precision=precision)
         for sample in variant.samples(variant.program(name)):
-            check = partial(numbers.shipped, name=name, sample=sample, precision=precision)
+            check = partial(shipped.shipped, name=name, sample=sample, precision=precision)
             yield f"shipped{at} on {sample}", check
     for profile in variant.target.profiles:
         yield (

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_edgeconform import progress
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats.files import sha256_of
-from pytest_edgeconform.recipes.hashing import verify
+from pytest_edgeconform.sources.hashing import verify
 
 _CARD = "README.md"
 #: What ``pin_for`` pins: configuration, tokenizers and safetensors weights.

@@ -16,7 +16,7 @@ from pytest_edgeconform.checks.metrics import metric_named
 from pytest_edgeconform.diagnosis import cpu, explain, fp16, modules, reproducer
 from pytest_edgeconform.diagnosis.explain import attempt, gist
 from pytest_edgeconform.diagnosis.quantization import rank_layers
-from pytest_edgeconform.recipes import probes
+from pytest_edgeconform.recipes.checks import probes
 from pytest_edgeconform.recipes.once import once
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def of_module(build: Build, name: str, sample: str) -> list[Finding]:
     """Why the module that is exported, with all its rewrites, is not upstream."""
 
     def diagnose() -> Iterator[Finding]:
-        model, eager = build.rewritten(name)[0], build.eager(name, sample)
+        model, eager = build.modules.rewritten(name)[0], build.modules.eager(name, sample)
         rewritten = _through_upstream(build, name, sample, model)
         if _accounts_for(rewritten, eager, build.upstream.expected(name, sample)):
             yield _stage("rewrite", "The rewritten model does not compute what upstream does")
@@ -71,7 +71,7 @@ def of_module(build: Build, name: str, sample: str) -> list[Finding]:
             yield _PORT
             theirs = partial(_through_upstream, build, name, sample, model)
             inputs = build.upstream.inputs(name, sample)
-            ours = partial(build.run_module, name, build.rewritten(name)[1], inputs)
+            ours = partial(build.modules.run, name, build.modules.rewritten(name)[1], inputs)
             yield from modules.first_divergence(theirs, ours, model, model)
 
     return attempt("find the stage", diagnose)
@@ -84,8 +84,8 @@ def of_export(build: Build, name: str, sample: str) -> list[Finding]:
     def diagnose() -> Iterator[Finding]:
         yield _EXPORT
         inputs, paths = probes.inputs_of(build, name, sample), probes.paths_of(build, name)
-        module = build.rewritten(name)[1]
-        yield from modules.export_divergence(build.exported(name), inputs, module, paths)
+        module = build.modules.rewritten(name)[1]
+        yield from modules.export_divergence(build.modules.exported(name), inputs, module, paths)
 
     return attempt("find the module", diagnose)
 
@@ -95,9 +95,12 @@ def of_file(build: Build, name: str, sample: str, precision: str) -> list[Findin
     """Why the file's outputs are not those of the module that it came from."""
 
     def diagnose() -> Iterator[Finding]:
-        obtained, eager = build.shipped(name, sample, precision), build.eager(name, sample)
+        obtained, eager = (
+            build.runs.shipped(name, sample, precision),
+            build.modules.eager(name, sample),
+        )
         given = build.upstream.inputs(name, sample)
-        exported = build.run_module(name, build.exported_module(name), given)
+        exported = build.modules.run(name, build.modules.exported_module(name), given)
         if _accounts_for(exported, obtained, eager):
             yield from of_export(build, name, sample)
         elif build.variant.quantized(build.variant.program(name)):
@@ -126,11 +129,11 @@ def _against_upstream(build: Build, name: str, sample: str, model: Module) -> li
 
 
 def _of_floats(build: Build, name: str, sample: str, precision: str) -> Iterator[Finding]:
-    artifact, inputs = build.artifact(name, precision), probes.inputs_of(build, name, sample)
-    obtained, method = build.shipped(name, sample, precision), artifact.graph().name
+    artifact, inputs = build.runs.artifact(name, precision), probes.inputs_of(build, name, sample)
+    obtained, method = build.runs.shipped(name, sample, precision), artifact.graph().name
 
     def first_module() -> list[Finding]:
-        module, paths = build.rewritten(name)[1], probes.paths_of(build, name)
+        module, paths = build.modules.rewritten(name)[1], probes.paths_of(build, name)
         return modules.file_divergence(artifact.model, inputs, method, module, paths)
 
     source = explain.Source(
@@ -140,13 +143,13 @@ def _of_floats(build: Build, name: str, sample: str, precision: str) -> Iterator
     )
     # Lowering again tells nothing about a file that was built elsewhere.
     ours = build.variant.program(name).prebuilt is None
-    eager = build.eager(name, sample)
+    eager = build.modules.eager(name, sample)
     yield from explain.explain(artifact, inputs, obtained, eager, method, source if ours else None)
 
 
 def _of_quantized(build: Build, name: str, sample: str, obtained: Outputs) -> Iterator[Finding]:
-    eager, simulated = build.eager(name, sample), _simulated(build, name)
-    predicted = build.run_module(name, simulated, build.upstream.inputs(name, sample))
+    eager, simulated = build.modules.eager(name, sample), _simulated(build, name)
+    predicted = build.modules.run(name, simulated, build.upstream.inputs(name, sample))
     seen, foreseen = (
         min(map(metric_named("sqnr"), side.values(), eager.values()))
         for side in (obtained, predicted)
@@ -158,7 +161,7 @@ def _of_quantized(build: Build, name: str, sample: str, obtained: Outputs) -> It
         remedy = "check it with quantize=none, which finds the op"
         message = f"stage: conversion or runtime. {figures}"
         yield Finding(Kind.CAUSE, explain.OPAQUE, message, remedy)
-    exact = build.exported(name).module(check_guards=False)
+    exact = build.modules.exported(name).module(check_guards=False)
     inputs, paths = probes.inputs_of(build, name, sample), probes.paths_of(build, name)
     yield from rank_layers(exact, simulated, inputs, paths)
 
@@ -172,7 +175,7 @@ def _simulated(build: Build, name: str) -> GraphModule:
         raise LookupError(f"the lowerer of {variant.backend.name} has no quantizer to simulate")
     with progress.step(f"calibrating a simulation of {name}"):
         made = quantizer(variant.settings(variant.program(name)))
-        return simulated(build.exported(name), made, build.calibration(name))
+        return simulated(build.modules.exported(name), made, build.files.calibration(name))
 
 
 def of_last_run(build: Build, name: str, precision: str) -> list[Finding]:
@@ -199,13 +202,13 @@ def save_reproducer(
 ) -> str:
     """Save a failure of the file against upstream, and return a note on how to replay it."""
     try:
-        program, artifact = build.variant.program(name), build.artifact(name, precision)
+        program, artifact = build.variant.program(name), build.runs.artifact(name, precision)
         quantized = build.variant.quantized(program)
         in_file = {explain.CONVERSION, explain.RUNTIME, explain.OPAQUE} & {f.rule for f in found}
         command = reproducer.save(
             artifact,
             probes.inputs_of(build, name, sample),
-            build.shipped(name, sample, precision),
+            build.runs.shipped(name, sample, precision),
             build.upstream.expected(name, sample),
             artifact.graph().name,
             folder,

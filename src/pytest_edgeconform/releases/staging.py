@@ -10,7 +10,7 @@ from pytest_edgeconform.formats import goldens
 from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.cache_key import versions
-from pytest_edgeconform.recipes.manifest import manifest
+from pytest_edgeconform.releases.manifest import manifest
 
 
 def write_tables(build: Build, folder: Path) -> None:
@@ -37,8 +37,8 @@ def stage(build: Build, extras: Path) -> dict[str, tuple[Path, str]]:
         if path.is_file()
     }
     for name in build.variant.programs:
-        build.model(name)
-        folder, entry = build.lowering(name).entry()
+        build.files.model(name)
+        folder, entry = build.files.lowering(name).entry()
         for file, sha256 in entry.sha256.items():
             if file in files:
                 raise UsageError(f"two files of the release are both named {file}")

@@ -1,0 +1,1 @@
+"""The checks of a build, from a single rewrite to the shipped bytes, and their causes."""
