@@ -13,7 +13,7 @@ import pytest
 
 from pytest_edgeconform.gate import is_gate_file
 from pytest_edgeconform.session import ATTRIBUTE, CASE, SENT
-from pytest_edgeconform.session.options import add_options, chosen, options_of
+from pytest_edgeconform.session.options import add_options, chosen
 
 if TYPE_CHECKING:
     from pytest_edgeconform.session.suites import Suites
@@ -32,6 +32,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Listener(config))
     if found := chosen(config):
+        from pytest_edgeconform.session.settings import options_of
+
         options = options_of(config)
         # Importing and tracing make millions of live objects, to be scanned over and over.
         config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))

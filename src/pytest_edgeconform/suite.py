@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import pytest
 
 from pytest_edgeconform.checks.findings import Level, Result
-from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import ablation, causes, claims, files, shipped
 from pytest_edgeconform.recipes.recipe import Recipe
@@ -17,10 +16,10 @@ from pytest_edgeconform.releases import staging
 from pytest_edgeconform.releases.manifest import manifest
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.cases import Case
-from pytest_edgeconform.session.options import options_of
-from pytest_edgeconform.session.results import sent
+from pytest_edgeconform.session.release import stage_release
+from pytest_edgeconform.session.settings import options_of
 from pytest_edgeconform.session.snapshots import manifest_findings
-from pytest_edgeconform.session.suites import Stage, suites_of
+from pytest_edgeconform.session.suites import Stage
 
 if TYPE_CHECKING:
     from syrupy.assertion import SnapshotAssertion
@@ -153,27 +152,7 @@ class ConformanceSuite:
     ) -> None:
         """Stage the files. They are published after the run, if every other test passed too."""
         folder = tmp_path_factory.mktemp("release")
-        staging.write_tables(edge_build, folder)
-        if not options_of(request.config).export_only:
-            self._require_standard_tests()
-            self.write_references(edge_build, folder)
-        # An xdist worker may be on another machine, so it sends the bytes.
-        send: Callable[[Path], Any] = (
-            Path.read_bytes if hasattr(request.config, "workerinput") else str
-        )
-        sent(request.node)["release"] = {
-            "required": suites_of(request.config).required[edge_build.variant],
-            "recipe": staging.description(edge_build),
-            "files": {
-                name: (send(path), sha256, path.stat().st_size)
-                for name, (path, sha256) in staging.stage(edge_build, folder).items()
-            },
-        }
-
-    def _require_standard_tests(self) -> None:
-        for name, test in vars(ConformanceSuite).items():
-            if name.startswith("test_") and getattr(type(self), name) is not test:
-                raise UsageError(f"{type(self).__name__} replaces {name}, so it cannot be released")
+        stage_release(request.node, edge_build, folder, self, ConformanceSuite)
 
     def _stored(self, config: pytest.Config) -> Path:
         return Path(self.snapshots or options_of(config).root / "snapshots", self.recipe.name)

@@ -16,8 +16,8 @@ from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.gate.file import Overrides, load
 from pytest_edgeconform.gate.plan import Check, by_file
 from pytest_edgeconform.session.announcer import announce_progress
-from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import record
+from pytest_edgeconform.session.settings import options_of
 
 
 class GateFile(pytest.File):

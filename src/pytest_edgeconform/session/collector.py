@@ -15,8 +15,8 @@ from pytest_edgeconform.report import terminal
 from pytest_edgeconform.report.files import write_reports
 from pytest_edgeconform.report.run import Record, Run
 from pytest_edgeconform.session import ATTRIBUTE
-from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import records_of
+from pytest_edgeconform.session.settings import options_of
 
 _KEY: pytest.StashKey[Collector] = pytest.StashKey()
 

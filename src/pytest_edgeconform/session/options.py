@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
-
-if TYPE_CHECKING:
-    from pytest_edgeconform.session.settings import Options
 
 #: Name, kind (``list``, ``text`` or ``flag``), placeholder and help.
 OPTIONS = (
@@ -32,7 +29,6 @@ OPTIONS = (
     ("markdown", "text", "FILE.md", "append a Markdown summary, as to $GITHUB_STEP_SUMMARY"),
 )
 _ACTIONS = {"list": "append", "text": "store", "flag": "store_true"}
-_KEY: pytest.StashKey[Options] = pytest.StashKey()
 
 
 def dest(name: str) -> str:
@@ -72,11 +68,3 @@ def chosen(config: pytest.Config) -> dict[str, tuple[Any, str]]:
         elif value := config.getini(dest(name)):
             found[name] = value, config.inipath.name if config.inipath else "ini"
     return found
-
-
-def options_of(config: pytest.Config) -> Options:
-    if _KEY not in config.stash:
-        from pytest_edgeconform.session.settings import parse
-
-        config.stash[_KEY] = parse(config)
-    return config.stash[_KEY]

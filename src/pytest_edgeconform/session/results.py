@@ -10,7 +10,7 @@ import pytest
 from pytest_edgeconform.checks.findings import Finding, Kind, Result
 from pytest_edgeconform.report.run import Outcome, Record
 from pytest_edgeconform.session import SENT
-from pytest_edgeconform.session.options import options_of
+from pytest_edgeconform.session.settings import options_of
 
 #: Each test's place in the collection, which is the same in every process of a run.
 _ORDER: pytest.StashKey[dict[pytest.Item, int]] = pytest.StashKey()

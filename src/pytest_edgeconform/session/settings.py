@@ -44,11 +44,17 @@ class Options:
     markdown: Path | None
 
 
-def parse(config: pytest.Config) -> Options:
-    try:
-        return _parse(config)
-    except EdgeError as error:
-        raise pytest.UsageError(str(error)) from None
+_KEY: pytest.StashKey[Options] = pytest.StashKey()
+
+
+def options_of(config: pytest.Config) -> Options:
+    """The run's options, which are parsed at the first call."""
+    if _KEY not in config.stash:
+        try:
+            config.stash[_KEY] = _parse(config)
+        except EdgeError as error:
+            raise pytest.UsageError(str(error)) from None
+    return config.stash[_KEY]
 
 
 def _parse(config: pytest.Config) -> Options:

@@ -21,7 +21,7 @@ from pytest_edgeconform.recipes.variant import Variant, targets
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.announcer import announce_progress
 from pytest_edgeconform.session.cases import Case
-from pytest_edgeconform.session.options import options_of
+from pytest_edgeconform.session.settings import options_of
 from pytest_edgeconform.session.unused import unused_options
 from pytest_edgeconform.session.verdicts import Verdicts, message_alone
 

@@ -17,8 +17,8 @@ from pytest_edgeconform.recipes.steps import Blocked
 from pytest_edgeconform.recipes.variant import Variant
 from pytest_edgeconform.releases.manifest import declared
 from pytest_edgeconform.session.cases import Case
-from pytest_edgeconform.session.options import options_of
 from pytest_edgeconform.session.results import record, sent
+from pytest_edgeconform.session.settings import options_of
 
 #: The step that a passing check shows to work, where the step has no test of its own.
 _STEPS = {"exported": "export", "contract": "lower"}
