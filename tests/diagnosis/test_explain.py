@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.cli.main import main
-from pytest_edgeconform.diagnosis import cpu
 from pytest_edgeconform.diagnosis.explain import explain
 from pytest_edgeconform.diagnosis.reproducer import save
 from pytest_edgeconform.formats.reader import read
@@ -48,7 +48,7 @@ def test_no_stage_is_blamed_for_a_nan_that_both_sides_have(negation):
 
 
 def test_a_failure_of_diagnosis_is_only_a_note(negation, monkeypatch):
-    monkeypatch.setattr(cpu, "outputs", lambda *_: 1 / 0)
+    monkeypatch.setattr(plain, "outputs", lambda *_: 1 / 0)
     causes, _ = causes_of(negation, [X], {"y": X})
     assert "division by zero" in causes["cause.unknown"].message
 

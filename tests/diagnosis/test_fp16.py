@@ -6,7 +6,7 @@ from torch import nn
 
 from pytest_edgeconform.backends.litert.author import Author
 from pytest_edgeconform.checks.findings import Kind
-from pytest_edgeconform.diagnosis.fp16 import audit
+from pytest_edgeconform.conformance.ranges import audit
 from pytest_edgeconform.formats.reader import read
 from pytest_edgeconform.rewrites import fp16_safe_norm
 from tests.diagnosis.vit import lowered

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from pytest_edgeconform import backends
+from pytest_edgeconform.backends.litert import taps as litert
+from pytest_edgeconform.checks import distance
 from pytest_edgeconform.cli.main import main
-from pytest_edgeconform.diagnosis import cpu, litert
 from pytest_edgeconform.formats.reader import read
 from tests.diagnosis.planted import ONNX, mistranslate, run
 from tests.diagnosis.vit import PIXELS
@@ -138,7 +139,7 @@ def test_the_audit_on_request(pytester, backend):
 
 
 def test_a_diagnosis_that_fails_leaves_the_verdict(pytester, monkeypatch):
-    monkeypatch.setattr(cpu, "worst", lambda *_: 1 / 0)
+    monkeypatch.setattr(distance, "worst", lambda *_: 1 / 0)
     pytester.makefile("", bugs="a file, where a folder is needed")
     options = "-k", "upstream or shipped", "--edge-reproducer", "bugs"
     result = run(pytester, f"{ONNX}, depth=2, program=PORTED", *options)

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from pytest_edgeconform.backends.litert import GPU
+from pytest_edgeconform.backends.litert import taps as litert
 from pytest_edgeconform.backends.litert.runners import GpuRunner
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
-from pytest_edgeconform.diagnosis import fp16, litert
+from pytest_edgeconform.conformance import ranges
 from tools.litert_probes.program import C, Op, V, X
 
 
@@ -24,7 +25,7 @@ def norm(peak):
 
 def test_every_value_of_a_run(written):
     model, (given,), (right,) = written(Op("FULLY_CONNECTED", Op("NEG", X(3, 4)), C(2, 4), None))
-    (_, _, (negated,)), (node, operands, (last,)) = litert.intermediates(model, [given], "main")
+    (_, _, (negated,)), (node, operands, (last,)) = litert.steps(model, [given], "main")
     np.testing.assert_array_equal(negated, -given)
     np.testing.assert_array_equal(operands[1], node.inputs[1].load())
     np.testing.assert_array_equal(last, right)
@@ -77,4 +78,4 @@ def test_bisection_finds_an_overflow(written):
 @pytest.mark.parametrize(("peak", "rewrites"), [(600, ["fp16_safe_norm"]), (6, [])])
 def test_the_fp16_audit(written, peak, rewrites):
     model, inputs, _ = written(norm(peak))
-    assert [finding.rewrite for finding in fp16.audit(model, inputs, "main").findings] == rewrites
+    assert [finding.rewrite for finding in ranges.audit(model, inputs, "main").findings] == rewrites

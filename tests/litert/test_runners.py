@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from pytest_edgeconform.backends.litert import CPU, GPU, engines, reasons
+from pytest_edgeconform.checks.distance import error
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
-from pytest_edgeconform.diagnosis.cpu import error
 from pytest_edgeconform.errors import Unavailable
 from tests.litert import models
 from tools.litert_probes.program import C, Composite, Op, Outputs, V, X

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from pytest_edgeconform.checks.findings import Finding, Level
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import Unavailable, install_hint
-from pytest_edgeconform.formats.graph import Model, Origin
+from pytest_edgeconform.formats.graph import Model, Node, Origin
 from pytest_edgeconform.params import Param, resolve
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: A backend's settings with their values. ``precision`` is always among them.
 Settings: TypeAlias = Mapping[str, Any]
+#: A node that has run, with the values of its inputs and of its outputs where they can be had.
+Step: TypeAlias = "tuple[Node, Sequence[Array | None], Sequence[Array | None]]"
 
 
 class Profile(Protocol):
@@ -38,9 +40,7 @@ class Profile(Protocol):
 class Runner(Protocol):
     """One loaded file. It stays loaded between runs.
 
-    It may also have ``details``: facts for reports, such as where each node was placed.
-    One that loads the file anew for each run has ``open_lasting()``, which gives a runner that
-    keeps state, for the A, B, A check.
+    It may also be ``Detailed`` or ``Forgetful``.
     """
 
     @property
@@ -63,6 +63,23 @@ class Runner(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Detailed(Protocol):
+    """A runner that has facts for reports, such as where each node was placed."""
+
+    @property
+    def details(self) -> Mapping[str, Any]: ...
+
+
+@runtime_checkable
+class Forgetful(Protocol):
+    """A runner that loads the file anew for each run, so that no state lasts from run to run."""
+
+    def open_lasting(self) -> Runner:
+        """A runner of the same file that keeps state, for the A, B, A check."""
+        ...
 
 
 @dataclass(frozen=True)

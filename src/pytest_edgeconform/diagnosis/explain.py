@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pytest_edgeconform import progress
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact
+from pytest_edgeconform.checks.distance import worst
 from pytest_edgeconform.checks.findings import Finding, Kind, Level
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
-from pytest_edgeconform.diagnosis import cpu, fp16
+from pytest_edgeconform.conformance import ranges
 from pytest_edgeconform.formats.graph import Model, Node
 from pytest_edgeconform.formats.onnx import has_halves
 
@@ -63,10 +65,10 @@ def explain(
     locate = partial(_locate, artifact, inputs, obtained, expected, method, source)
     with progress.step(f"diagnosing {artifact.subject}"):
         found = attempt("find the stage and the node", locate)
-        ranges = attempt("audit fp16's range", audit)
-    if any(finding.rule == _IN_RANGE for finding in ranges):
+        audited = attempt("audit fp16's range", audit)
+    if any(finding.rule == _IN_RANGE for finding in audited):
         found = [_or_rounding(finding) for finding in found]
-    return found + ranges
+    return found + audited
 
 
 def _or_rounding(finding: Finding) -> Finding:
@@ -119,19 +121,19 @@ def _locate(
     source: Source | None,
 ) -> Iterator[Finding]:
     model, limit = artifact.model, DEFAULT_ERROR[_precision(artifact)] or 0
-    if not cpu.evaluable(model):
+    if not plain.evaluable(model):
         message = "stage: conversion or runtime. Only its own runtime can evaluate this delegate"
         remedy = "" if source else "check the model through a recipe, which finds the op"
         yield Finding(Kind.CAUSE, OPAQUE, message, remedy)
         yield from source.first_node() if source else ()
         return
     ours = list(obtained.values())
-    plain = ours if artifact.runner.level is Level.REFERENCE else cpu.outputs(model, inputs, method)
-    on_cpu, seen = (cpu.worst(side, expected.values()) for side in (plain, ours))
+    cpu = ours if artifact.runner.level is Level.REFERENCE else plain.outputs(model, inputs, method)
+    on_cpu, seen = (worst(side, expected.values()) for side in (cpu, ours))
     if seen <= limit and not all(map(_finite, expected.values())):
         # The two sides agree, and fail only for the NaN or Inf that they share.
         return
-    between = cpu.worst(ours, plain)
+    between = worst(ours, cpu)
     # Under a tolerance that is tighter than the default, the larger share of the error decides.
     file_wrong = on_cpu > limit or on_cpu >= seen / 2
     if file_wrong:
@@ -173,11 +175,11 @@ def _search(
 ) -> Iterable[Finding]:
     name = artifact.backend.name
     if name == "litert-gpu":
-        from pytest_edgeconform.diagnosis import litert
+        from pytest_edgeconform.backends.litert import taps as litert
 
         node = litert.bisect(artifact.model, artifact.settings, inputs, method)
     elif name in ("onnx", "onnx-webgpu"):
-        from pytest_edgeconform.diagnosis import onnx
+        from pytest_edgeconform.backends.onnx import taps as onnx
 
         node = onnx.bisect(artifact.model, artifact.settings, inputs, name == "onnx-webgpu")
     else:
@@ -202,7 +204,7 @@ def _call(node: Node) -> str:
 
 
 def range_causes(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
-    found = fp16.audit(model, inputs, method)
+    found = ranges.audit(model, inputs, method)
     yield from found.findings
     if not found.findings and found.notes:
         message = f"every value is in range; {found.notes[0]}"

@@ -14,8 +14,8 @@ import torch
 from torch import fx, nn
 from torch.utils import _pytree as pytree
 
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.checks.findings import Finding, Kind
-from pytest_edgeconform.diagnosis import cpu
 from pytest_edgeconform.diagnosis.explain import attempt
 from pytest_edgeconform.diagnosis.sketch import Sketch, ordered, unordered
 from pytest_edgeconform.formats.graph import Model
@@ -100,7 +100,7 @@ def file_divergence(
     """Compare a file, evaluated on the CPU, with the module that it came from. Never raises."""
 
     def diagnose() -> Iterator[Finding]:
-        arrays = (array for _, _, made in cpu.steps(model, inputs, method) for array in made)
+        arrays = (array for _, _, made in plain.steps(model, inputs, method) for array in made)
         seen = [unordered(a) for a in arrays if a is not None and a.dtype.kind == "f"]
         for finding in _against_values(seen, inputs, module, paths):
             path = finding.where[0]

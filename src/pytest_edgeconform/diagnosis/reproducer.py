@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact, named
+from pytest_edgeconform.checks import distance
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.metrics import METRICS
-from pytest_edgeconform.diagnosis import cpu
 from pytest_edgeconform.diagnosis.explain import FIRST_NODE, attempt
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.goldens import write_npz
@@ -167,13 +170,13 @@ def _cut(
     values = _values(artifact, inputs, method, candidates[-1])
     results = {tensor: values[tensor] for tensor in culprit.outputs}
     if artifact.model.format == "onnx":
-        from pytest_edgeconform.diagnosis import onnx
+        from pytest_edgeconform.backends.onnx import taps as onnx
 
         cut = onnx.Cutter(artifact.model, widen=False).cut
     else:
-        from pytest_edgeconform.diagnosis import tflite_piece
+        from pytest_edgeconform.backends.litert import cutter
 
-        cut = tflite_piece.Cutter(artifact.model, graph).cut
+        cut = cutter.Cutter(artifact.model, graph).cut
     for nodes in candidates:
         made = {tensor for node in nodes for tensor in node.outputs}
         used = (tensor for node in nodes for tensor in reads(node))
@@ -205,10 +208,13 @@ def _values(
     """The CPU's values of the nodes' inputs and outputs, in the file's types."""
     wanted = {tensor for node in nodes for tensor in (*reads(node), *node.outputs)}
     values = {}
-    for node, given, made in cpu.steps(artifact.model, inputs, method):
+    for node, given, made in plain.steps(artifact.model, inputs, method):
         for tensor, array in zip((*node.inputs, *node.outputs), (*given, *made), strict=True):
             if tensor and tensor in wanted and array is not None and not tensor.constant:
-                values[tensor] = cpu.as_declared(array, tensor)
+                with np.errstate(over="ignore"):
+                    values[tensor] = (
+                        array.astype(np.float16) if tensor.dtype == "float16" else array
+                    )
         if node is nodes[-1]:
             break
     return values
@@ -221,7 +227,7 @@ def _fails_alone(whole: Artifact, path: Path, inputs: Sequence[Array], expected:
             "golden", inputs, expected, against="the CPU", precision="fp16" if halves else None
         )
     # An expected value that is itself Inf would fail anywhere, and so shows nothing.
-    differs = any(map(cpu.error, obtained.values(), expected.values()))
+    differs = any(map(distance.error, obtained.values(), expected.values()))
     if failed := differs and any(finding.kind is Kind.MISMATCH for finding in result.findings):
         _write_sample(path.parent, "piece-", inputs, obtained, expected)
     return failed

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import fx
 
-from pytest_edgeconform.diagnosis import cpu
+from pytest_edgeconform.checks import distance
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -62,7 +62,7 @@ class Taps:
             chosen = {*suspects[:: math.ceil(len(suspects) / _TAPS)], *ends[-_TAPS:], culprit}
             tapped = [node for node in self._ops if node in chosen]
             part = self.part(tapped)
-            errors = map(cpu.error, run(part), part.expected)
+            errors = map(distance.error, run(part), part.expected)
             wrong = next((place for place, error in enumerate(errors) if error > limit), None)
             if wrong is None:
                 return (culprit, False) if culprit else None

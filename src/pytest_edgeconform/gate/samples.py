@@ -122,7 +122,7 @@ class Samples:
                 result.notes.append(str(error))
 
     def audit(self, artifact: Artifact, golden: str) -> Result:
-        from pytest_edgeconform.diagnosis.fp16 import audit
+        from pytest_edgeconform.conformance.ranges import audit
 
         found = audit(artifact.model, self._bound[golden][0], self._graph.name)
         return Result(

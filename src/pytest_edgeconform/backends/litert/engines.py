@@ -91,12 +91,16 @@ def _read(buffer: Any) -> Array:
 
 
 class Interpreter:
-    """LiteRT's ``Interpreter`` on the CPU. With ``keep`` it keeps every tensor of a run."""
+    """LiteRT's ``Interpreter`` on the CPU.
 
-    def __init__(self, keep: bool = False) -> None:
+    With ``plain`` it uses the builtin kernels alone, and not XNNPACK. With ``keep`` it keeps every
+    tensor of a run.
+    """
+
+    def __init__(self, plain: bool = False, keep: bool = False) -> None:
         from ai_edge_litert import interpreter
 
-        self._api, self._keep = interpreter, keep
+        self._api, self._plain, self._keep = interpreter, plain, keep
         self._model: Any = None
 
     def version(self) -> str:
@@ -109,7 +113,7 @@ class Interpreter:
             num_threads=os.cpu_count(),
             experimental_preserve_all_tensors=self._keep,
             experimental_op_resolver_type=(
-                resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES if self._keep else resolvers.AUTO
+                resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES if self._plain else resolvers.AUTO
             ),
         )
         self._model.allocate_tensors()

@@ -13,7 +13,7 @@ from pytest_edgeconform.backends.litert import reasons
 from pytest_edgeconform.checks.coverage import listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.errors import Unavailable
+from pytest_edgeconform.errors import Unavailable, install_hint
 from pytest_edgeconform.formats.graph import Graph, Model, Tensor
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
@@ -72,14 +72,27 @@ class _Runner:
 
 
 class CpuRunner(_Runner):
-    """With ``keep``, the worker holds on to every tensor of a run."""
+    """``plain`` leaves XNNPACK out. With ``keep``, the worker holds on to every tensor of a run."""
 
     def __init__(
-        self, model: Model, settings: Settings, policy: Policy, keep: bool = False
+        self,
+        model: Model,
+        settings: Settings,
+        policy: Policy,
+        *,
+        plain: bool = False,
+        keep: bool = False,
     ) -> None:
-        super().__init__(model, Worker(f"{_ENGINES}:Interpreter", keep))
+        super().__init__(model, Worker(f"{_ENGINES}:Interpreter", plain, keep))
         with self._closed_on_error():
-            self.adapter = f"LiteRT {self.worker.call('version')}, CPU"
+            try:
+                version = self.worker.call("version")
+            except (WorkerError, WorkerDied) as error:
+                raise Unavailable(
+                    f"LiteRT does not work here ({error}); install it with: "
+                    f"{install_hint('litert')}"
+                ) from None
+            self.adapter = f"LiteRT {version}, CPU" + (", builtin kernels" if plain else "")
             self._call("load", model.path)
 
     def value(self, graph: Graph, tensor: Tensor) -> Array | None:

@@ -64,7 +64,15 @@ def start(webgpu: bool, timeout: float) -> Worker:
 class OnnxRunner:
     level = Level.RUNTIME
 
-    def __init__(self, model: Model, settings: Settings, policy: Policy, *, webgpu: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        policy: Policy,
+        *,
+        webgpu: bool,
+        optimize: bool = True,
+    ) -> None:
         if settings["precision"] == "fp16" and not has_halves(model):
             raise UsageError(
                 f"{model.path.name} has no float16 tensor, and ONNX Runtime computes in a file's "
@@ -77,7 +85,8 @@ class OnnxRunner:
         self.details: dict[str, Any] = {}
         try:
             self.adapter: str = self._worker.call("adapter")
-            assigned = self._call("load", model.path)
+            assigned = self._call("load", model.path, optimize)
+            self.adapter += "" if optimize else ", optimizers off"
             if webgpu:
                 self._place(assigned, policy)
         except BaseException:
@@ -106,9 +115,9 @@ class OnnxRunner:
         if count["shape"]:
             self.adapter += f", {count['shape']} more there that only work out shapes"
 
-    def _call(self, action: str, argument: object) -> Any:
+    def _call(self, action: str, *arguments: object) -> Any:
         try:
-            return self._worker.call(action, argument)
+            return self._worker.call(action, *arguments)
         except WorkerError as error:
             reason = _NOISE.sub("", str(error)).strip()
             if "corresponding Numpy type" in reason or "Numpy_type" in reason:

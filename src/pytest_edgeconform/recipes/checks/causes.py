@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform import progress
+from pytest_edgeconform.checks import distance
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
 from pytest_edgeconform.checks.metrics import metric_named
-from pytest_edgeconform.diagnosis import cpu, explain, fp16, modules, reproducer
+from pytest_edgeconform.conformance import ranges
+from pytest_edgeconform.diagnosis import explain, modules, reproducer
 from pytest_edgeconform.diagnosis.explain import attempt, gist
 from pytest_edgeconform.diagnosis.quantization import rank_layers
 from pytest_edgeconform.recipes.checks import probes
@@ -113,7 +115,7 @@ def of_file(build: Build, name: str, sample: str, precision: str) -> list[Findin
 
 def _accounts_for(between: Outputs, obtained: Outputs, expected: Outputs) -> bool:
     """Whether a step on the way already has most of the error that there is at the end."""
-    early, late = (cpu.worst(side.values(), expected.values()) for side in (between, obtained))
+    early, late = (distance.worst(side.values(), expected.values()) for side in (between, obtained))
     return early > 0 and early >= late / 2
 
 
@@ -192,7 +194,9 @@ def fp16_range(build: Build, name: str, sample: str) -> Result:
     """The range audit as a check of its own."""
     result, model = build.result("fp16_range", name, sample), probes.evaluable(build, name)
     with progress.step(f"auditing the fp16 range of {name} on {sample}"):
-        found = fp16.audit(model, probes.inputs_of(build, name, sample), next(iter(model.methods)))
+        found = ranges.audit(
+            model, probes.inputs_of(build, name, sample), next(iter(model.methods))
+        )
     result.level, result.findings, result.notes = Level.REFERENCE, found.findings, found.notes
     return result
 

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import torch
 
 from pytest_edgeconform import backends
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.base import Backend, Job, Settings
 from pytest_edgeconform.backends.origins import origin_of
+from pytest_edgeconform.checks import distance
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
-from pytest_edgeconform.diagnosis import cpu
 from pytest_edgeconform.diagnosis.explain import FIRST_NODE, NO_NODE
 from pytest_edgeconform.diagnosis.reproducer import PIECE_SIZES, Piece
 from pytest_edgeconform.diagnosis.taps import Part, Taps
@@ -40,7 +41,7 @@ def paths_of(build: Build, name: str) -> dict[str, str]:
 @once
 def evaluable(build: Build, name: str) -> Model:
     """The file, or where its payloads hide their ops, the same program in portable kernels."""
-    if cpu.evaluable(build.files.model(name)):
+    if plain.evaluable(build.files.model(name)):
         return build.files.model(name)
     portable, module = backends.get("portable"), build.modules.rewritten(name)[1]
     return _lower(build, name, portable, portable.settings(), build.modules.exported(name), module)
@@ -77,7 +78,9 @@ def _search(
 
     obtained, eager = build.runs.shipped(name, sample, precision), build.modules.eager(name, sample)
     # A tolerance may be tighter than the default.
-    limit = min(DEFAULT_ERROR[precision] or 0, cpu.worst(obtained.values(), eager.values()) / 2)
+    limit = min(
+        DEFAULT_ERROR[precision] or 0, distance.worst(obtained.values(), eager.values()) / 2
+    )
     taps = Taps(build.modules.exported(name), inputs_of(build, name, sample))
     return taps, taps.first_wrong(run, limit)
 

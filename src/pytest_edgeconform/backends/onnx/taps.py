@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pytest_edgeconform.backends.base import Settings
-from pytest_edgeconform.backends.onnx.runner import start
+from pytest_edgeconform.backends.base import Runner, Settings, Step
+from pytest_edgeconform.backends.onnx import CPU
+from pytest_edgeconform.backends.onnx.runner import OnnxRunner, start
+from pytest_edgeconform.checks.distance import error
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
-from pytest_edgeconform.diagnosis.cpu import Step, as_declared, error
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 from pytest_edgeconform.formats.onnx import INDEX, METHOD, has_halves, reads
 from pytest_edgeconform.formats.onnx_proto import parse, parts
@@ -25,6 +27,19 @@ if TYPE_CHECKING:
 #: Nodes to a run. Memory holds their outputs and the tensors that later nodes still need.
 _WINDOW = 16
 _TIMEOUT = 600
+
+
+def _open(model: Model, *, optimize: bool) -> Runner:
+    return OnnxRunner(model, CPU.settings(), CPU.policy, webgpu=False, optimize=optimize)
+
+
+OPENERS = (partial(_open, optimize=False), partial(_open, optimize=True))
+
+
+def as_declared(value: Array, tensor: Tensor) -> Array:
+    """A value that was computed in float32, in the file's own type."""
+    with np.errstate(over="ignore"):
+        return value.astype(np.float16) if tensor.dtype == "float16" else value
 
 
 class Cutter:
@@ -122,21 +137,13 @@ def _array(tensor: Tensor | None, values: Mapping[Tensor, Any]) -> Array | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def intermediates(model: Model, inputs: Sequence[Array]) -> Iterator[Step]:
+def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
     for window, values in _windows(model, inputs):
         for node in window:
             given, made = (
                 [_array(t, values) for t in side] for side in (node.inputs, node.outputs)
             )
             yield node, given, made
-
-
-def outputs(model: Model, inputs: Sequence[Array]) -> list[Array]:
-    graph = model.methods[METHOD]
-    values = dict(zip(graph.inputs, inputs, strict=True))
-    for _, later in _windows(model, inputs):
-        values = later
-    return [tensor.load() if tensor.load else values[tensor] for tensor in graph.outputs]
 
 
 def bisect(model: Model, settings: Settings, inputs: Sequence[Array], webgpu: bool) -> Node | None:

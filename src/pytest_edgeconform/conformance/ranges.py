@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
-from pytest_edgeconform.diagnosis import cpu
-from pytest_edgeconform.diagnosis.sums import MEANS, ROW_NORMS, inner_sums, kind
+from pytest_edgeconform.conformance.sums import MEANS, ROW_NORMS, inner_sums, kind
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 from pytest_edgeconform.formats.onnx import has_halves
 
@@ -54,6 +54,8 @@ class Reach:
 @dataclass
 class Audit:
     findings: list[Finding] = field(default_factory=list)
+    #: Those of the findings that no input can be blamed for: a constant that fp16 cannot hold.
+    constants: list[Finding] = field(default_factory=list)
     #: The values that come nearest to the limit without passing it, with their headroom.
     notes: list[str] = field(default_factory=list)
 
@@ -63,18 +65,21 @@ def audit(model: Model, inputs: Sequence[Array], method: str) -> Audit:
     watch, result = _Watch(model), Audit()
     try:
         with np.errstate(all="ignore"):
-            for step in cpu.steps(model, inputs, method):
+            for step in plain.steps(model, inputs, method):
                 watch.see(*step)
     except Refused as refusal:
         message = f"the fp16 range audit cannot evaluate this file on the CPU: {refusal}"
         result.findings.append(Finding(Kind.UNVERIFIED, "fp16.unaudited", message))
-    result.findings += [watch.finding(reach) for reach in watch.overflows[:_SHOWN]]
+    fixed = [reach for reach in watch.overflows if reach.what == "constant"][:_SHOWN]
+    shown = dict.fromkeys((*watch.overflows[:_SHOWN], *fixed))
+    result.findings += map(watch.finding, shown)
+    result.constants += map(watch.finding, fixed)
     message = "the fp16 range audit does not see the values inside {}"
     result.findings += [
         Finding(Kind.UNVERIFIED, "fp16.unaudited", message.format(node.op)).at(node)
         for node in watch.unseen
     ]
-    if (more := len(watch.overflows) - _SHOWN) > 0:
+    if (more := len(watch.overflows) - len(shown)) > 0:
         result.notes.append(f"{more} later nodes leave fp16's range too")
     for reach in sorted(watch.within, key=lambda reach: -reach.value)[:_SHOWN]:
         place = f" at {reach.node.origin}" if str(reach.node.origin) else ""
@@ -124,7 +129,8 @@ class _Watch:
             if reaches[0].value <= LIMIT:
                 self.within.append(reaches[0])
                 return
-            self.overflows.append(reaches[0])
+            fixed = [reach for reach in reaches if reach.what == "constant" and reach.value > LIMIT]
+            self.overflows.append((fixed or reaches)[0])
         self._spread.update(t for t, size in zip(node.outputs, sizes, strict=True) if size > LIMIT)
 
     def _reaches(

@@ -9,12 +9,12 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform import progress
-from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.backends.base import Settings, Step
 from pytest_edgeconform.backends.litert.runners import CpuRunner, GpuRunner
+from pytest_edgeconform.checks.distance import worst
 from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
-from pytest_edgeconform.diagnosis import cpu
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 
 if TYPE_CHECKING:
@@ -26,12 +26,16 @@ _JUMP = 4
 _SKIPS = 4
 _FP32_LIMIT = DEFAULT_ERROR["fp32"] or 0
 
+OPENERS = tuple(
+    partial(CpuRunner, settings={}, policy=Policy(), plain=plain) for plain in (True, False)
+)
 
-def intermediates(model: Model, inputs: Sequence[Array], method: str) -> Iterator[cpu.Step]:
+
+def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
     graph = model.methods[method]
     last_use = {tensor: node for node in graph.nodes for tensor in node.tensors()}
     values: dict[Tensor | None, Array | None] = {}
-    with closing(CpuRunner(model, {}, Policy(), keep=True)) as runner:
+    with closing(CpuRunner(model, {}, Policy(), plain=True, keep=True)) as runner:
         runner.run(inputs, method)
         for node in graph.nodes:
             values |= {t: runner.value(graph, t) for t in node.tensors() if t not in values}
@@ -44,7 +48,10 @@ def bisect(model: Model, settings: Settings, inputs: Sequence[Array], method: st
 
     fp32 goes first, because there no rounding hides a fault that both precisions have.
     """
-    nodes, right = model.methods[method].nodes, cpu.outputs(model, inputs, method)
+    nodes = model.methods[method].nodes
+    # The nodes past the border run on these same kernels.
+    with closing(CpuRunner(model, {}, Policy())) as cpu:
+        right = cpu.run(inputs, method)
     for precision in dict.fromkeys(("fp32", settings["precision"])):
         with closing(GpuRunner(model, {**settings, "precision": precision}, Policy())) as runner:
             error_up_to = _errors(runner, inputs, method, right)
@@ -80,6 +87,6 @@ def _errors(
         with progress.step(f"running {last + 1} of {count} nodes on the GPU"):
             if last < count - 1:
                 runner.stop_after(last)
-            return max(map(cpu.error, runner.run(inputs, method), right))
+            return worst(runner.run(inputs, method), right)
 
     return error_up_to
