@@ -20,6 +20,7 @@ from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.formats.graph import Graph, Model, Tensor
+from pytest_edgeconform.formats.writing import write_file
 from pytest_edgeconform.gate import FILE_NAME, FILE_SUFFIX, is_gate_file
 from pytest_edgeconform.gate.checker import Checker
 from pytest_edgeconform.gate.entry import Entry
@@ -52,8 +53,7 @@ def run(args: Namespace) -> int:
                 failing += 1
                 show(verdict)
             lines += _tables(model, verdict, args)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_file(output, "\n".join(lines) + "\n")
     say(f"wrote {output} for {counted(len(models), 'file')}; run pytest, or edgeconform check")
     if failing and args.known_failures:
         say("the faults above are recorded in it as known failures")

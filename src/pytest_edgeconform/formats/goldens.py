@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
@@ -19,6 +20,7 @@ from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.binding import io_names, misfit
 from pytest_edgeconform.formats.files import first_bytes
 from pytest_edgeconform.formats.graph import Graph
+from pytest_edgeconform.formats.writing import write_file, write_files
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -239,23 +241,24 @@ def _entries(inputs: Arrays, outputs: Arrays) -> Iterable[tuple[str, str, Array]
 
 def write_npz(path: Path, inputs: Arrays, outputs: Arrays) -> None:
     """Write an ``.npz`` golden. The same data gives the same bytes, on any machine and day."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
         for side, name, array in _entries(inputs, outputs):
             member = zipfile.ZipInfo(f"{side}_{name}.npy")
             member.create_system = 3
             with archive.open(member, "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)
+    write_file(path, packed.getvalue())
 
 
 def write_raw(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
     """Write little-endian, row-major tensors and their index, for readers with no numpy."""
-    folder.mkdir(parents=True, exist_ok=True)
+    files: dict[Path, str | bytes] = {}
     sides: dict[str, list[object]] = {f"{side}s": [] for side in _SIDES}
     for side, name, array in _entries(inputs, outputs):
         file = f"{side}_{len(sides[f'{side}s'])}.bin"
-        array.tofile(folder / file)
+        files[folder / file] = array.tobytes()
         entry = {"name": name, "file": file, "dtype": array.dtype.name, "shape": array.shape}
         sides[f"{side}s"].append(entry)
     index = json.dumps({"format_version": FORMAT_VERSION, **sides}, indent=2)
-    (folder / INDEX).write_text(index + "\n", encoding="utf-8", newline="\n")
+    write_files(files | {folder / INDEX: index + "\n"})

@@ -11,6 +11,7 @@ from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.files import first_bytes, sha256_of
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.formats.summary import differences, manifest
+from pytest_edgeconform.formats.writing import write_file
 
 _UPDATE = "run `edgeconform check --update` or `pytest --snapshot-update`, and commit the manifest"
 
@@ -30,8 +31,7 @@ def hash_findings(model: Model, hashes: Mapping[Path, str]) -> Iterator[Finding]
 
 
 def write_manifest(model: Model, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(manifest(model), indent=2) + "\n", encoding="utf-8", newline="\n")
+    write_file(path, json.dumps(manifest(model), indent=2) + "\n")
 
 
 def manifest_findings(model: Model, path: Path) -> Iterator[Finding]:

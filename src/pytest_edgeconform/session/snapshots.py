@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from syrupy.assertion import SnapshotAssertion
-from syrupy.data import SnapshotCollections
+from syrupy.data import SnapshotCollection, SnapshotCollections
 from syrupy.extensions.json import JSONSnapshotExtension
 
 from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.formats.writing import write_file
 
 
 def manifest_findings(
@@ -30,6 +31,13 @@ def manifest_findings(
 
         def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
             return bool(serialized_data.strip() == snapshot_data.removeprefix("\ufeff").strip())
+
+        @classmethod
+        def write_snapshot_collection(
+            cls, *, snapshot_collection: SnapshotCollection, **_: Any
+        ) -> None:
+            # syrupy's own write would replace a link, and leave a file that only its owner reads.
+            write_file(path, str(next(iter(snapshot_collection)).data))
 
         def discover_snapshots(self, **_: Any) -> SnapshotCollections:
             return SnapshotCollections()
