@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pytest_edgeconform.names import harmless_lines
+
 
 class EdgeError(Exception):
     """Something could not be checked. The message gives the cause and what to do."""
+
+    def __str__(self) -> str:
+        return harmless_lines(super().__str__())
 
 
 class UsageError(EdgeError):

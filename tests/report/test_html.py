@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from pytest_edgeconform.checks.findings import Picture
+from pytest_edgeconform.names import harmless
 from pytest_edgeconform.report import html
 from pytest_edgeconform.report.run import Outcome, Run
-from pytest_edgeconform.report.text import harmless
 from tests.report.browser import Page, browse
 from tests.report.runs import HOSTILE, NO_BIAS, error, gate_run, hostile_run, record, suite_run
 

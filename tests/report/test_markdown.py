@@ -1,9 +1,9 @@
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_edgeconform.names import harmless
 from pytest_edgeconform.report import markdown
 from pytest_edgeconform.report.run import Run
-from pytest_edgeconform.report.text import harmless
 from tests.report.runs import HOSTILE, NO_BIAS, hostile_run, record, suite_run
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.graph import Node
+from pytest_edgeconform.names import harmless, harmless_lines
 
 
 class Level(StrEnum):
@@ -72,14 +73,14 @@ class Finding:
         return replace(self, op=node.op, nodes=(node.id,), where=(place,))
 
     def lines(self) -> list[str]:
-        lines = self.message.splitlines()
+        lines = harmless_lines(self.message).splitlines()
         if self.where:
             more = f", and {len(self.where) - 1} more" if len(self.where) > 1 else ""
-            lines.append(f"at {self.where[0]}{more}")
+            lines.append(f"at {harmless(self.where[0])}{more}")
         cure = f"rewrites.{self.rewrite} is exact" if self.rewrite else ""
         if self.remedy or cure:
             both = f"{self.remedy} ({cure})" if self.remedy and cure else self.remedy or cure
-            lines.append(f"remedy: {both}")
+            lines.append(f"remedy: {harmless_lines(both)}")
         return lines
 
 
@@ -159,10 +160,11 @@ class Result:
             kinds = {finding.kind for finding in self.findings}
             headline = next(text for kind, text in _HEADLINES.items() if kind in kinds)
         context = ", ".join(part for part in (self.case, self.adapter) if part)
-        lines = [f"{self.subject} {headline} on {self.backend}" + (context and f" ({context})")]
+        title = f"{self.subject} {headline} on {self.backend}" + (context and f" ({context})")
+        lines = [harmless(title)]
         for finding in grouped(self.findings):
             lines += [f"  {line}" for line in finding.lines()]
-        return "\n".join(lines + [f"  note: {note}" for note in self.notes])
+        return "\n".join(lines + [f"  note: {harmless_lines(note)}" for note in self.notes])
 
 
 class Refused(EdgeError):

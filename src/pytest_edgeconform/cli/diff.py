@@ -9,6 +9,7 @@ from pytest_edgeconform.cli.output import say, say_json
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.formats.summary import differences, manifest, total_size
+from pytest_edgeconform.names import harmless
 
 
 def run(args: Namespace) -> int:
@@ -23,7 +24,7 @@ def run(args: Namespace) -> int:
     if args.json:
         say_json({"old": args.old, "new": args.new, "changes": changes})
     else:
-        say("\n".join(changes) or f"{args.old} and {args.new} are identical")
+        say("\n".join(map(harmless, changes)) or f"{args.old} and {args.new} are identical")
     return 1 if changes else 0
 
 

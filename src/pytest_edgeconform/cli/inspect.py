@@ -9,6 +9,7 @@ from typing import Any
 from pytest_edgeconform.cli.output import CONFORMS, counted, say, say_json
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.formats.summary import manifest, total_size
+from pytest_edgeconform.names import harmless
 
 
 def run(args: Namespace) -> int:
@@ -22,7 +23,7 @@ def run(args: Namespace) -> int:
     if args.json:
         say_json(summary)
     else:
-        say("\n".join(_lines(summary)))
+        say("\n".join(map(harmless, _lines(summary))))
     return CONFORMS
 
 

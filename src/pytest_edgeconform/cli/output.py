@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import sys
 
-CONFORMS, FAULTY, UNCHECKED = 0, 1, 2
+from pytest_edgeconform.names import harmless_lines
 
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != 10}
+CONFORMS, FAULTY, UNCHECKED = 0, 1, 2
 
 
 def say(text: str = "") -> None:
-    """Print with control characters escaped, so that a file cannot drive the terminal."""
-    print(text.translate(_CONTROLS))
+    """Print so that a name from a file can drive neither the terminal nor a CI runner."""
+    print(harmless_lines(text))
 
 
 def aside(text: str) -> None:
     sys.stdout.flush()
-    print(text.translate(_CONTROLS), file=sys.stderr)
+    print(harmless_lines(text), file=sys.stderr)
 
 
 def complain(text: str) -> None:
@@ -26,7 +26,8 @@ def complain(text: str) -> None:
 def say_json(document: object) -> None:
     import json
 
-    print(json.dumps(document, indent=2, default=str))
+    # GitHub Actions would obey ``##[`` in the middle of a line; JSON reads this as the same text.
+    print(json.dumps(document, indent=2, default=str).replace("##[", r"##\u005b"))
 
 
 def counted(count: int, noun: str) -> str:

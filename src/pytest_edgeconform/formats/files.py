@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from pytest_edgeconform.errors import FormatError
+from pytest_edgeconform.names import remember
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -15,6 +16,8 @@ def first_bytes(path: Path, what: str) -> bytes:
 
     ``what`` says what the file should be: ``a model file``.
     """
+    for part in path.parts:
+        remember(part)
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):

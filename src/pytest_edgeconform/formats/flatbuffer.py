@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pytest_edgeconform.errors import FormatError
+from pytest_edgeconform.names import remember
 
 T = TypeVar("T")
 
@@ -137,7 +138,7 @@ class Table:
         return self._file.data[start : start + count]
 
     def string(self, field: int) -> str:
-        return self.blob(field).decode()
+        return remember(self.blob(field).decode())
 
     def _follow(self, field: int) -> int:
         offset: int = self.scalar(field, "I")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from pytest_edgeconform.names import remember
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -80,6 +82,10 @@ class Origin:
     reason: str = ""
     #: For a call of an opaque delegate: the ops that were handed to it.
     hidden: tuple[HiddenOp, ...] = ()
+
+    def __post_init__(self) -> None:
+        remember(self.module)
+        remember(self.source)
 
     def __str__(self) -> str:
         if self.module and self.source:

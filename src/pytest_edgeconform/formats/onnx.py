@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.graph import Dim, Graph, Model, Node, Tensor
 from pytest_edgeconform.formats.onnx_origin import origin
-from pytest_edgeconform.formats.onnx_proto import Storage, dtype_name, parse, text
+from pytest_edgeconform.formats.onnx_proto import Storage, dtype_name, name_of, parse, text
 
 if TYPE_CHECKING:
     from onnx import (
@@ -122,13 +122,13 @@ class _Reader:
     def _graph(self, proto: GraphProto, scope: _Scope) -> Graph:
         own = scope.tensors.maps[0]
         for initializer in proto.initializer:
-            own[text(initializer.name)] = self._constant(initializer)
+            own[name_of(initializer.name)] = self._constant(initializer)
         for sparse in proto.sparse_initializer:
-            own[text(sparse.values.name)] = self._sparse(sparse)
+            own[name_of(sparse.values.name)] = self._sparse(sparse)
         infos = (*proto.value_info, *proto.output, *proto.input)
-        forms = {text(info.name): _form(info.type) for info in infos}
+        forms = {name_of(info.name): _form(info.type) for info in infos}
         # An input that has an initializer is a weight: old files list every one among the inputs.
-        inputs = [name for info in proto.input if (name := text(info.name)) not in own]
+        inputs = [name for info in proto.input if (name := name_of(info.name)) not in own]
         return self._body(proto.node, inputs, [info.name for info in proto.output], forms, scope)
 
     def _function(self, key: str, caller: _Scope) -> Graph:
@@ -140,8 +140,8 @@ class _Reader:
             scope = _Scope(key, opsets, calls, caller.depth + 1, ChainMap())
             for default in proto.attribute_proto:
                 self._attribute(default, scope, key)
-            forms = {text(info.name): _form(info.type) for info in proto.value_info}
-            inputs = list(map(text, proto.input))
+            forms = {name_of(info.name): _form(info.type) for info in proto.value_info}
+            inputs = list(map(name_of, proto.input))
             self._bodies[key] = self._body(proto.node, inputs, proto.output, forms, scope)
         return self._bodies[key]
 
@@ -159,7 +159,7 @@ class _Reader:
         if scope.depth > MAX_DEPTH:
             raise FormatError(f"{self._path} nests graphs past the limit of {MAX_DEPTH} levels")
         own = scope.tensors.maps[0]
-        for name in (*inputs, *(text(name) for node in protos for name in node.output if name)):
+        for name in (*inputs, *(name_of(name) for node in protos for name in node.output if name)):
             if name in own:
                 raise self._corrupt(f"{name!r} is defined twice in {scope.name}")
             own[name] = self._value(name, forms.get(name), scope)
@@ -179,10 +179,10 @@ class _Reader:
         return _Undeclared(name, lambda: self._inferred.get((graph, name), ("?", None)))
 
     def _node(self, proto: NodeProto, index: int, scope: _Scope) -> Node:
-        place, op, domain = f"{scope.name}/{index}", text(proto.op_type), _domain(proto.domain)
+        place, op, domain = f"{scope.name}/{index}", name_of(proto.op_type), _domain(proto.domain)
         if not op:
             raise self._corrupt(f"node {place} has no op")
-        attributes = {text(a.name): self._attribute(a, scope, place) for a in proto.attribute}
+        attributes = {name_of(a.name): self._attribute(a, scope, place) for a in proto.attribute}
         subgraphs = [
             item
             for value in attributes.values()
@@ -192,7 +192,7 @@ class _Reader:
         if (key := _key(domain, op, proto.overload)) in self._functions:
             subgraphs.append(self._function(key, scope))
         attributes |= {
-            NAME: text(proto.name),
+            NAME: name_of(proto.name),
             DOMAIN: domain,
             OPSET: scope.opsets.get(domain),
             INDEX: index,
@@ -223,14 +223,16 @@ class _Reader:
         )
         if field is None or proto.ref_attr_name:
             return None
-        value, name = getattr(proto, field), f"{place}/{text(proto.name)}"
+        value, name = getattr(proto, field), f"{place}/{name_of(proto.name)}"
         if len(field) == 1 or field == "sparse_tensor":
             return convert(value, field, name)
         return tuple(convert(item, field, f"{name}{at}") for at, item in enumerate(value))
 
     def _constant(self, proto: TensorProto) -> Tensor:
         load = self._storage.loader(proto)
-        return Tensor(text(proto.name), dtype_name(proto.data_type), tuple(proto.dims), load=load)
+        return Tensor(
+            name_of(proto.name), dtype_name(proto.data_type), tuple(proto.dims), load=load
+        )
 
     def _sparse(self, proto: SparseTensorProto) -> Tensor:
         values, indices = self._storage.loader(proto.values), self._storage.loader(proto.indices)
@@ -247,13 +249,13 @@ class _Reader:
             return dense
 
         dtype = dtype_name(proto.values.data_type)
-        return Tensor(text(proto.values.name), dtype, tuple(proto.dims), load=load)
+        return Tensor(name_of(proto.values.name), dtype, tuple(proto.dims), load=load)
 
     def _find(self, name: str, scope: _Scope) -> Tensor:
         try:
-            return scope.tensors[text(name)]
+            return scope.tensors[name_of(name)]
         except KeyError:
-            raise self._corrupt(f"nothing defines {text(name)!r} in {scope.name}") from None
+            raise self._corrupt(f"nothing defines {name_of(name)!r} in {scope.name}") from None
 
     def _sorted(self, nodes: list[Node]) -> tuple[Node, ...]:
         """In an order that they can run in. The runtime takes files that have another."""
@@ -280,9 +282,9 @@ class _Reader:
         forms = {}
         for name, graph in graphs:
             for info in (*graph.value_info, *graph.input, *graph.output):
-                forms[name, text(info.name)] = _form(info.type)
+                forms[name, name_of(info.name)] = _form(info.type)
             graphs += [
-                (f"{name}/{index}/{text(attribute.name)}", attribute.g)
+                (f"{name}/{index}/{name_of(attribute.name)}", attribute.g)
                 for index, node in enumerate(graph.node)
                 for attribute in node.attribute
                 if attribute.HasField("g")
@@ -314,11 +316,11 @@ def reads(node: Node) -> list[Tensor]:
 
 
 def _domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else text(domain)
+    return "" if domain == "ai.onnx" else name_of(domain)
 
 
 def _key(domain: str, name: str, overload: str) -> str:
-    return ":".join(filter(None, (_domain(domain), text(name), text(overload))))
+    return ":".join(filter(None, (_domain(domain), name_of(name), name_of(overload))))
 
 
 def _opsets(proto: ModelProto | FunctionProto) -> dict[str, int]:
@@ -335,7 +337,7 @@ def _form(proto: TypeProto) -> _Form:
     shape = tuple(
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else text(dim.dim_param) or "?"
+        else name_of(dim.dim_param) or "?"
         for dim in tensor.shape.dim
     )
     return dtype_name(tensor.elem_type), shape

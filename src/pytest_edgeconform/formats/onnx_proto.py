@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.errors import FormatError, Unavailable
 from pytest_edgeconform.formats.files import first_bytes
+from pytest_edgeconform.names import remember
 
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
@@ -88,6 +89,11 @@ def text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
+def name_of(value: str | bytes) -> str:
+    """``text``, for a string that a message may quote."""
+    return remember(text(value))
+
+
 @cache
 def dtype_name(code: int) -> str:
     if code in _TYPES:
@@ -152,7 +158,7 @@ class Storage:
         return partial(to_array, tensor)
 
     def _external(self, tensor: TensorProto) -> Callable[[], Array]:
-        entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+        entries = {entry.key: name_of(entry.value) for entry in tensor.external_data}
         needed = _byte_count(tensor)
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or needed
@@ -167,7 +173,7 @@ class Storage:
         if offset + length > size:
             raise FormatError(
                 f"{file}, the external data of {self._path.name}, is truncated: it has {size:,} "
-                f"bytes, and tensor {text(tensor.name)} ends at {offset + length:,}"
+                f"bytes, and tensor {name_of(tensor.name)} ends at {offset + length:,}"
             )
 
         def load() -> Array:
@@ -198,4 +204,4 @@ class Storage:
         return file, file.stat().st_size
 
     def _corrupt(self, tensor: TensorProto, fault: str) -> FormatError:
-        return FormatError(f"{self._path} is corrupt: tensor {text(tensor.name)!r} {fault}")
+        return FormatError(f"{self._path} is corrupt: tensor {name_of(tensor.name)!r} {fault}")

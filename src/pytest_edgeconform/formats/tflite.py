@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table, mapped, pick
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Origin, Quantization, Tensor
+from pytest_edgeconform.names import remember
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -108,7 +109,7 @@ class _Reader:
         return self.called[index]
 
     def _tensor(self, table: Table, index: int) -> Tensor:
-        name = table.blob(3).decode(errors="replace")
+        name = remember(table.blob(3).decode(errors="replace"))
         dtype = pick(_schema()["TensorType"], table.scalar(1, "b"), "tensor type").lower()
         sizes = table.vector(0, "i")
         declared = table.vector(7, "i") or sizes

@@ -15,6 +15,7 @@ from pytest_edgeconform.gate.checker import Checker, Outcome, unchecked
 from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.gate.file import Overrides, load
 from pytest_edgeconform.gate.plan import Check, by_file
+from pytest_edgeconform.names import harmless
 from pytest_edgeconform.session.announcer import announce_progress
 from pytest_edgeconform.session.results import record
 from pytest_edgeconform.session.settings import options_of
@@ -37,7 +38,7 @@ class GateFile(pytest.File):
         except EdgeError as error:
             raise self.CollectError(str(error)) from None
         for checks in by_file(entries).values():
-            yield ModelFile.from_parent(self, name=checks[0].entry.name, checks=checks)
+            yield ModelFile.from_parent(self, name=harmless(checks[0].entry.name), checks=checks)
 
 
 class ModelFile(pytest.Collector):
@@ -59,7 +60,9 @@ class ModelFile(pytest.Collector):
         for check in self._checks:
             seen[check.id] += 1
             name = check.id if seen[check.id] == 1 else f"{check.id[:-1]}-{seen[check.id]}]"
-            yield CheckItem.from_parent(self, name=name, check=check, outcome=self._outcome)
+            yield CheckItem.from_parent(
+                self, name=harmless(name), check=check, outcome=self._outcome
+            )
 
     def teardown(self) -> None:
         self._checker.close()
@@ -91,4 +94,4 @@ class CheckItem(pytest.Item):
             pytest.fail(outcome.result.describe(), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self._check.entry.name} {self.name}"
+        return self.path, 0, harmless(f"{self._check.entry.name} {self.name}")

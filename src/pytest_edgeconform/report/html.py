@@ -14,6 +14,7 @@ from typing import Any
 import jinja2
 
 from pytest_edgeconform.checks.findings import Measurement, Result
+from pytest_edgeconform.names import harmless_lines
 from pytest_edgeconform.report import text
 from pytest_edgeconform.report.run import Outcome, Record, Run
 from pytest_edgeconform.report.summary import (
@@ -81,7 +82,7 @@ def render(run: Run) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        finalize=lambda value: text.harmless_lines(value) if type(value) is str else value,
+        finalize=lambda value: harmless_lines(value) if type(value) is str else value,
     )
     environment.filters |= {
         "base64": lambda data: base64.b64encode(data).decode(),

@@ -9,9 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from pytest_edgeconform.names import harmless, harmless_lines
 from pytest_edgeconform.report.run import Outcome, Record, Run
 from pytest_edgeconform.report.summary import Remark, Summary, failure_text
-from pytest_edgeconform.report.text import counted, harmless, harmless_lines
+from pytest_edgeconform.report.text import counted
 
 #: GitHub drops a step summary of more than 1 MiB, so only this many failures are quoted.
 _QUOTED = 50
@@ -33,7 +34,9 @@ def _failures(records: list[Record]) -> Iterator[str]:
     if records:
         yield "### Failures"
     for record in records[:_QUOTED]:
-        quoted = harmless_lines("\n".join(filter(None, (record.test, failure_text(record)))))
+        quoted = harmless_lines(
+            "\n".join(filter(None, (harmless(record.test), failure_text(record))))
+        )
         fence = _fence(quoted, 3)
         yield f"{fence}text\n{quoted}\n{fence}"
     if len(records) > _QUOTED:
@@ -56,7 +59,8 @@ def _remarks(title: str, remarks: list[Remark]) -> Iterator[str]:
     if remarks:
         yield f"### {title}"
         yield "\n".join(
-            f"- {_code(remark.about)}: " + "<br>".join(map(_code, remark.text.split("\n")))
+            f"- {_code(remark.about)}: "
+            + "<br>".join(map(_code, harmless_lines(remark.text).split("\n")))
             for remark in remarks
         )
 

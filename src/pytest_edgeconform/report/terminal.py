@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from pytest_edgeconform.names import harmless, harmless_lines
 from pytest_edgeconform.report.run import Outcome, Run
 from pytest_edgeconform.report.summary import Block, Cell, Remark, Summary
-from pytest_edgeconform.report.text import harmless, harmless_lines
 
 _WIDTH, _CHECKS_WIDTH = 80, 32
 

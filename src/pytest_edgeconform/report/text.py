@@ -7,15 +7,6 @@ from collections.abc import Iterable
 from pytest_edgeconform.checks.findings import Measurement
 
 
-def harmless(text: str) -> str:
-    """One line, with control characters and the like spelled out: names come from model files."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def harmless_lines(text: str) -> str:
-    return "\n".join(map(harmless, text.split("\n")))
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -8,6 +8,7 @@ from collections.abc import Generator
 import pytest
 
 from pytest_edgeconform import progress
+from pytest_edgeconform.names import harmless
 
 _NAME = "edgeconform-announcer"
 
@@ -30,7 +31,7 @@ class _Announcer:
         with open(os.dup(2), "w", buffering=1, encoding="utf-8") as terminal:
 
             def say(line: str) -> None:
-                terminal.write("\n" * self._mid_line + f"edgeconform: {line}\n")
+                terminal.write("\n" * self._mid_line + f"edgeconform: {harmless(line)}\n")
                 self._mid_line = False
 
             with progress.listening(say):

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Result
+from pytest_edgeconform.names import harmless, remember, remembered
 from pytest_edgeconform.report.run import Outcome, Record
 from pytest_edgeconform.session import SENT
 from pytest_edgeconform.session.settings import options_of
@@ -26,12 +27,13 @@ def sent(item: pytest.Item) -> dict[str, Any]:
 def record(item: pytest.Item, result: Result) -> None:
     """Add a result to the summary and the reports, and its measurements to JUnit's properties."""
     sent(item).setdefault("results", []).append(msgspec.to_builtins(result))
+    sent(item)["names"] = remembered()
     for field in ("subject", "backend", "check", "case", "level", "adapter"):
         if value := getattr(result, field):
-            item.user_properties.append((f"edge.{field}", str(value)))
+            item.user_properties.append((f"edge.{field}", harmless(str(value))))
     for measured in result.measurements:
         name = ".".join(filter(None, ("edge", measured.output, measured.metric, measured.against)))
-        item.user_properties.append((name.replace(" ", "_"), measured.value))
+        item.user_properties.append((harmless(name.replace(" ", "_")), measured.value))
 
 
 def require(item: pytest.Item, result: Result) -> None:
@@ -55,5 +57,7 @@ def outcome_of(report: pytest.TestReport) -> Outcome:
 
 
 def records_of(report: pytest.TestReport, message: dict[str, Any]) -> list[Record]:
+    for name in message.get("names", ()):
+        remember(name)
     results = msgspec.convert(message.get("results", []), list[Result])
     return [Record(result, outcome_of(report), report.nodeid) for result in results]
