@@ -16,6 +16,6 @@ if "$scratch/venv/bin/pip" show --quiet torch 2>/dev/null; then
     echo "the base install must not bring torch" >&2
     exit 1
 fi
-"$scratch/venv/bin/pytest" --edge-markdown summary.md --edge-report report.html
+"$scratch/venv/bin/pytest" --edge-markdown=summary.md --edge-report=report.html
 "$scratch/venv/bin/edgeconform" check
 "$scratch/venv/bin/edgeconform" check --static

@@ -18,7 +18,7 @@ from pytest_edgeconform.session.options import add_options, chosen
 if TYPE_CHECKING:
     from pytest_edgeconform.session.suites import Suites
 
-pytest_plugins = ["pytest_edgeconform.fixtures"]
+pytest_plugins = ["pytest_edgeconform.fixtures", "pytest_edgeconform.session.root"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

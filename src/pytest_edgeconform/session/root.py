@@ -1,56 +1,66 @@
-"""pytest picks its root and its ini file before it knows a plugin's options.
+"""Gives a run its own root and ini file when one of our options is followed by a path.
 
-So it takes the folder in ``--edge-out ../site`` for a path of tests, once that folder exists.
+pytest picks both before it knows a plugin's options. So in ``--edge-markdown /tmp/summary`` it
+takes a file that exists for a path of tests, and looks for the ini file there. Such a run is
+started again with ``--edge-markdown=/tmp/summary``, before it has done anything.
 """
 
 from __future__ import annotations
 
-import re
-from itertools import pairwise
-from pathlib import Path
+import copy
+import os
+import shlex
+from collections.abc import Generator, Iterable
+from functools import partial
 
 import pytest
 
-from pytest_edgeconform.errors import UsageError
+from pytest_edgeconform.session.options import OPTIONS
 
-_INI_FILES = (
-    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
-    *("pyproject.toml", "tox.ini", "setup.cfg"),
-)
-_OUR_KEY = re.compile(rb"^\s*edge_\w+\s*[=:]", re.MULTILINE)
+_MORE = "PYTEST_ADDOPTS"
+_TAKE_A_VALUE = {f"--edge-{name}" for name, kind, *_ in OPTIONS if kind != "flag"}
 
 
-def intended_root(config: pytest.Config) -> Path:
-    """The root that pytest would have picked. Raises if it lost ini keys of ours on the way."""
-    here = config.invocation_params.dir
-    mistaken = [
-        (option, value)
-        for option, value in pairwise(map(str, config.invocation_params.args))
-        if option.startswith("--edge-") and "=" not in option and value not in config.args
-        if _exists(here / value) and not (here / value).resolve().is_relative_to(here.resolve())
-    ]
-    found_by_path = config.inipath and config.args_source is pytest.Config.ArgsSource.ARGS
-    told = config.getoption("inifilename") or config.getoption("rootdir")
-    if not mistaken or found_by_path or told:
-        return config.rootpath
-    for folder in (here, *here.parents):
-        files = [folder / name for name in _INI_FILES if (folder / name).is_file()]
-        if config.inipath in files:
-            return config.rootpath
-        for file in files:
-            if _OUR_KEY.search(file.read_bytes()):
-                option, value = mistaken[0]
-                raise UsageError(
-                    f"pytest took {value} for a path of tests, and so did not read {file}; "
-                    f"write {option}={value}"
-                )
-        if files:
-            return folder
-    return here
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    """Keep the first start idle: it loads no ``conftest.py``, and wakes no other plugin."""
+    if _misread(early_config):
+        idle = parser.parse_known_args([], namespace=copy.copy(early_config.option))
+        idle.noconftest, idle.capture = True, "no"
+        early_config.known_args_namespace = idle
+        # It would reject an option that a conftest.py adds. The list may be its caller's own.
+        early_config.add_cleanup(partial(args.extend, list(args)))
+        args.clear()
+    return (yield)
 
 
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # A value that is too long to be a name.
-        return False
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> pytest.ExitCode | int | None:
+    if not _misread(config):
+        return None
+    given = config.invocation_params
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(_MORE, shlex.join(_joined(_more())))
+        return pytest.main(_joined(given.args), given.plugins)
+
+
+def _misread(config: pytest.Config) -> bool:
+    args = [*_more(), *config.invocation_params.args]
+    return len(_joined(args)) < len(args)
+
+
+def _more() -> list[str]:
+    return shlex.split(os.environ.get(_MORE, ""))
+
+
+def _joined(args: Iterable[object]) -> list[str]:
+    """The arguments, with ``=`` between each option of ours and a value that is a path."""
+    joined: list[str] = []
+    for arg in map(str, args):
+        if joined and joined[-1] in _TAKE_A_VALUE and os.path.exists(arg):
+            joined[-1] += f"={arg}"
+        else:
+            joined.append(arg)
+    return joined

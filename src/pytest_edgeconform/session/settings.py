@@ -14,7 +14,6 @@ from pytest_edgeconform.checks.findings import Level
 from pytest_edgeconform.errors import EdgeError, UsageError
 from pytest_edgeconform.params import Param, pairs
 from pytest_edgeconform.session.options import chosen, dest
-from pytest_edgeconform.session.root import intended_root
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def _parse(config: pytest.Config) -> Options:
     if "export-only" in found and "out" not in found:
         raise UsageError("--edge-export-only needs --edge-out DIR")
     return Options(
-        root=intended_root(config),
+        root=config.rootpath,
         backends=tuple(dict.fromkeys(named)),
         all_backends=len(named) < len(names) or not names,
         params=merged("param"),

@@ -13,7 +13,7 @@ jobs:
           python-version: "3.11"
       # Replace the URL with your copy's, and COMMIT with the commit that you have reviewed.
       - run: pip install "pytest-edgeconform @ git+https://example.com/pytest-edgeconform.git@COMMIT"
-      - run: pytest --edge-markdown "$GITHUB_STEP_SUMMARY" --edge-report report.html
+      - run: pytest --edge-markdown="$GITHUB_STEP_SUMMARY" --edge-report=report.html
       - uses: actions/upload-artifact@v4
         if: always()
         with:
