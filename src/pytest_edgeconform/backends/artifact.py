@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from pytest_edgeconform.backends.base import Backend, Runner, Settings
 from pytest_edgeconform.checks.contract import Spec, io_findings, method_findings
-from pytest_edgeconform.checks.coverage import coverage_findings, listed
+from pytest_edgeconform.checks.coverage import coverage_findings, coverage_notes, listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, unknown
 from pytest_edgeconform.formats.binding import misfit
 from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.formats.graph import Graph, Model
+from pytest_edgeconform.formats.limits import require_runnable
 from pytest_edgeconform.formats.summary import placement
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Artifact:
         """Raises ``Unavailable`` or ``Refused``; a load that failed is not tried again."""
         if self._runner is None:
             try:
+                require_runnable(self.model)
                 self._runner = self.backend.open(self.model, self.settings, self.policy)
             except EdgeError as error:
                 self._runner = error
@@ -113,6 +115,7 @@ class Artifact:
     def check_coverage(self) -> Result:
         result = self.static_result("coverage", coverage_findings(self.model, self.policy))
         result.details = placement(self.model)
+        result.notes += coverage_notes(self.model, self.policy)
         return result
 
     def check_rules(

@@ -12,7 +12,7 @@ from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.formats.reader import op_names
-from pytest_edgeconform.formats.summary import total_size
+from pytest_edgeconform.formats.summary import reorderings, total_size
 
 #: Marks an op name that the format's own list cannot vouch for.
 CUSTOM = "custom:"
@@ -48,6 +48,21 @@ def _require_known_op(name: str, format: str) -> None:
 
 def coverage_findings(model: Model, policy: Policy) -> list[Finding]:
     return [*_delegation(model, policy), *_ops(model, policy), *_file(model, policy)]
+
+
+def coverage_notes(model: Model, policy: Policy) -> list[str]:
+    """What the policy lets pass and a user should still know: CPU kernels, and reordered I/O."""
+    notes = [note for graph in model.methods.values() for note in reorderings(graph)]
+    # With no delegate asked for, the CPU is where every op is meant to run.
+    if model.format == "pte" and policy.delegate:
+        allowed = [
+            f"{op} ({count} calls)" if count > 1 else op
+            for op, count in model.op_counts(delegated=False).items()
+            if policy.cpu_kernels or listed(op, policy.allowed_cpu_ops)
+        ]
+        if allowed:
+            notes.append(f"left to CPU kernels outside {policy.delegate}: {', '.join(allowed)}")
+    return notes
 
 
 def _delegation(model: Model, policy: Policy) -> Iterator[Finding]:

@@ -8,7 +8,8 @@ from typing import Any
 
 from pytest_edgeconform.cli.output import CONFORMS, counted, say, say_json
 from pytest_edgeconform.formats import reader
-from pytest_edgeconform.formats.summary import manifest, total_size
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.formats.summary import manifest, reorderings, total_size
 from pytest_edgeconform.names import harmless
 
 
@@ -23,11 +24,11 @@ def run(args: Namespace) -> int:
     if args.json:
         say_json(summary)
     else:
-        say("\n".join(map(harmless, _lines(summary))))
+        say("\n".join(map(harmless, _lines(model, summary))))
     return CONFORMS
 
 
-def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
+def _lines(model: Model, summary: Mapping[str, Any]) -> Iterator[str]:
     kind = reader.FORMATS[summary["format"]]
     opset = f", opset {summary['opset']}" if "opset" in summary else ""
     yield f"{summary['path']}: {kind}, {counted(summary['size'], 'byte')}{opset}"
@@ -39,6 +40,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
                 more = (f"{key} {tensor[key]}" for key in tensor if key not in ("name", "type"))
                 label = dict.fromkeys((str(place), tensor["name"]))
                 yield "  ".join([f"  {side:6}", *label, tensor["type"], *more])
+        yield from (f"  note: {note}" for note in reorderings(model.methods[name]))
     for delegate in dict.fromkeys(summary["delegates"]):
         opaque = ", opaque" if delegate in summary["opaque_delegates"] else ""
         calls = counted(summary["delegates"].count(delegate), "call")

@@ -53,6 +53,11 @@ class Tensor:
         return self.load is not None
 
     @property
+    def known(self) -> bool:
+        """Whether ``dtype`` and ``shape`` can be read without inferring them first."""
+        return True
+
+    @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 

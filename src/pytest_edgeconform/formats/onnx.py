@@ -65,17 +65,22 @@ def op_names() -> Collection[str]:
 class _Undeclared(Tensor):
     """A tensor whose type the file leaves out. Inference is slow, so it waits for the first use."""
 
-    __slots__ = ("_infer",)
+    __slots__ = ("_infer", "_inferred")
 
     def __init__(self, name: str, infer: Callable[[], _Form]) -> None:
         super().__init__(name, "?", None)
         del self.dtype, self.shape
-        self._infer = infer
+        self._infer, self._inferred = infer, False
+
+    @property
+    def known(self) -> bool:
+        return self._inferred
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute not in ("dtype", "shape"):
             raise AttributeError(attribute)
         self.dtype, self.shape = self._infer()
+        self._inferred = True
         return getattr(self, attribute)
 
 

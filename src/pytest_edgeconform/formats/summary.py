@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_edgeconform.formats.binding import io_names
-from pytest_edgeconform.formats.graph import Model, Tensor
+from pytest_edgeconform.formats.graph import Graph, Model, Tensor
 
 FORMAT_VERSION = 1
+#: The key of a method's inputs and outputs in the order of its graph, where a signature names them.
+GRAPH_ORDER = "graph_order"
 
 
 def total_size(model: Model) -> int:
@@ -22,14 +24,30 @@ def manifest(model: Model) -> dict[str, Any]:
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "format": model.format}
     if "opset" in model.details:
         summary["opset"] = model.details["opset"]
-    summary["methods"] = {
-        name: {
-            "inputs": list(map(_tensor, io_names(graph.inputs), graph.inputs)),
-            "outputs": list(map(_tensor, io_names(graph.outputs), graph.outputs)),
-        }
-        for name, graph in model.methods.items()
-    }
+    summary["methods"] = {name: _method(graph) for name, graph in model.methods.items()}
     return summary | placement(model)
+
+
+def _method(graph: Graph) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "inputs": list(map(_tensor, io_names(graph.inputs), graph.inputs)),
+        "outputs": list(map(_tensor, io_names(graph.outputs), graph.outputs)),
+    }
+    orders = graph.details.get(GRAPH_ORDER, {})
+    if several := {side: names for side, names in orders.items() if len(names) > 1}:
+        facts[GRAPH_ORDER] = several
+    return facts
+
+
+def reorderings(graph: Graph) -> Iterator[str]:
+    """One sentence for each side that a ``.tflite``'s graph lists out of its signature's order."""
+    for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        listed, called = graph.details.get(GRAPH_ORDER, {}).get(side, ()), io_names(tensors)
+        if any(one != other for one, other in zip(listed, called, strict=False)):
+            yield (
+                f"the graph of {graph.name} lists its {side} as {', '.join(listed)}; an app that "
+                f"binds them by index gets that order, not {', '.join(called)}"
+            )
 
 
 def placement(model: Model) -> dict[str, Any]:
@@ -60,7 +78,7 @@ def differences(old: Any, new: Any, place: str = "") -> Iterator[str]:
     """One line for each value that was added, removed or changed."""
     if old == new:
         return
-    if isinstance(old, list) and isinstance(new, list):
+    if isinstance(old, list) and isinstance(new, list) and GRAPH_ORDER not in place.split()[-2:]:
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         yield f"{place}: {_shown(old)} -> {_shown(new)}"

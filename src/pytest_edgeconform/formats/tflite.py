@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.errors import FormatError
+from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table, mapped, pick
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Origin, Quantization, Tensor
 from pytest_edgeconform.names import remember
@@ -92,11 +93,22 @@ class _Reader:
         inputs, outputs = (
             [pick(tensors, i, "tensor") for i in table.vector(field, "i")] for field in (1, 2)
         )
+        details: dict[str, Any] = {"subgraph": index, "signature": name if signature else None}
+        # The runtime allocates a variable even if no op uses it.
+        details["reserved"] = sum(
+            math.prod(tensor.details["sizes"]) * _bits(tensor.dtype) // 8
+            for tensor in tensors
+            if tensor.details.get("variable")
+        )
         if signature:
             named: set[Tensor] = set()
+            listed = inputs, outputs
             inputs = _call_order(signature.tables(0), inputs, tensors, named)
             outputs = _call_order(signature.tables(1), outputs, tensors, named)
-        details = {"subgraph": index, "signature": name if signature else None}
+            details["graph_order"] = {
+                "inputs": _graph_order(listed[0], inputs),
+                "outputs": _graph_order(listed[1], outputs),
+            }
         return Graph(name, tuple(inputs), tuple(outputs), nodes, details)
 
     def _called(self, index: int) -> Graph:
@@ -209,6 +221,14 @@ def _call_order(
         named.add(tensor)
         ranked.append(((not numbered, numbers, place), alias))
     return [tensor for _, tensor in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _graph_order(listed: Sequence[Tensor], called: Sequence[Tensor]) -> list[str]:
+    """The signature's names for a graph's own list of tensors, which apps bind by index."""
+    names: dict[int, list[str]] = {}
+    for tensor, name in zip(reversed(called), reversed(io_names(called)), strict=True):
+        names.setdefault(tensor.details["index"], []).append(name)
+    return [(names.get(tensor.details["index"]) or [tensor.name]).pop() for tensor in listed]
 
 
 @cache

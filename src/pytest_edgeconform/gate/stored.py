@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.files import first_bytes, sha256_of
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.formats.summary import differences, manifest
+from pytest_edgeconform.formats.summary import GRAPH_ORDER, differences, manifest
 from pytest_edgeconform.formats.writing import write_file
 
 _UPDATE = "run `edgeconform check --update` or `pytest --snapshot-update`, and commit the manifest"
@@ -44,8 +46,18 @@ def manifest_findings(model: Model, path: Path) -> Iterator[Finding]:
         stored = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise FormatError(f"the manifest {path} is not JSON ({error}); {_UPDATE}") from None
-    if changes := [f"  {line}" for line in differences(stored, manifest(model))]:
+    if changes := [f"  {line}" for line in differences(stored, _comparable(model, stored))]:
         message = "\n".join(
             [f"it differs from its manifest {path.name} (stored -> now):", *changes]
         )
         yield Finding(Kind.CONTRACT, "gate.manifest", message, f"if that is meant, {_UPDATE}")
+
+
+def _comparable(model: Model, stored: Any) -> dict[str, Any]:
+    """The model's manifest, without the order of any graph for which ``stored`` has none."""
+    current = manifest(model)
+    for name, method in current["methods"].items():
+        with suppress(KeyError, TypeError):
+            if GRAPH_ORDER not in stored["methods"][name]:
+                method.pop(GRAPH_ORDER, None)
+    return current
