@@ -31,9 +31,8 @@ class Build:
         self.variant, self.workplace = variant, workplace or Workplace()
         self._exits = ExitStack()
         self.scratch = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="edge")))
-        self.upstream = Upstream(
-            variant, self.workplace.folders, self.scratch, self.workplace.cache.root
-        )
+        self.upstream = Upstream(variant, self.workplace, self.scratch)
+        self._exits.callback(self.upstream.close)
         self.modules = Modules(variant, self.upstream)
         self.files = Files(self.modules, self.workplace, self.scratch)
         self.runs = Runs(self.files)

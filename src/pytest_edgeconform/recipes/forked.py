@@ -56,7 +56,7 @@ class Forked:
 
     @property
     def log(self) -> str:
-        return self._log.read_text("utf-8", "replace") if self._log.exists() else ""
+        return _read(self._log)
 
     def wait(self) -> None:
         with progress.step(self.title, self._started):
@@ -78,8 +78,7 @@ class Forked:
                     print(self.log)
                     raise Refused(failure.findings)
                 cause = failure.message
-        tail = "".join(f"\n  | {line}" for line in self.log.splitlines()[-_LOG_LINES:])
-        raise LoweringFailed(f"{self.title} failed: {cause}{tail}")
+        raise LoweringFailed(f"{self.title} failed: {cause}{log_tail(self._log)}")
 
     def close(self) -> None:
         """End the process, and any that it started."""
@@ -90,11 +89,7 @@ class Forked:
         self._process.join()
 
     def _run(self, work: Callable[[], None], parent: int) -> None:
-        os.setsid()
-        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-        # OpenMP's threads do not survive a fork; asking for one keeps clear of them.
-        torch.set_num_threads(1)
-        _redirect(self._log)
+        detach(parent, self._log)
         try:
             work()
         except Exception as error:
@@ -107,7 +102,21 @@ class Forked:
             raise SystemExit(1) from None
 
 
-def _redirect(log: Path) -> None:
+def _read(log: Path) -> str:
+    return log.read_text("utf-8", "replace") if log.exists() else ""
+
+
+def log_tail(log: Path) -> str:
+    """The last lines of a forked process's output, to follow a message."""
+    return "".join(f"\n  | {line}" for line in _read(log).splitlines()[-_LOG_LINES:])
+
+
+def detach(parent: int, log: Path) -> None:
+    """Set up a forked process: it writes to ``log``, and ends when the process ``parent`` does."""
+    os.setsid()
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    # OpenMP's threads do not survive a fork; asking for one keeps clear of them.
+    torch.set_num_threads(1)
     stream = log.open("w", buffering=1, encoding="utf-8", errors="replace")
     for descriptor in (1, 2):
         os.dup2(stream.fileno(), descriptor)

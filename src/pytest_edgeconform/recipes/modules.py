@@ -41,13 +41,10 @@ class Modules:
     def rewrite_anew(self, name: str) -> tuple[torch.nn.Module, tensors.Flat]:
         program = self.variant.program(name)
         model = rewritten(self.upstream.model(), self.variant.rewrites_of(program))
-        return model, self.upstream.flat(program, model)
+        return model, self.upstream.functions().flat(program, model)
 
     def run(self, name: str, module: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        program = self.variant.program(name)
-        with torch.no_grad():
-            result = module(*tensors.to_tensors(program, inputs).values())
-        return tensors.to_outputs(program, result)
+        return tensors.run(self.variant.program(name), module, inputs)
 
     @once
     def eager(self, name: str, sample: str) -> dict[str, Array]:

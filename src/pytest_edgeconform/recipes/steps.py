@@ -6,15 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pytest_edgeconform.checks.findings import Refused, Result
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.recipes.cache import Cache
+from pytest_edgeconform.recipes.pristine import Pristine
 from pytest_edgeconform.recipes.variant import Variant
-
-if TYPE_CHECKING:
-    pass
 
 
 class Blocked(EdgeError):
@@ -34,6 +31,8 @@ class Workplace:
     folders: Mapping[str, Path] = field(default_factory=dict)
     #: The seconds that one lowering may take.
     timeout: float = 3600
+    #: The state from which references are computed. Default: that in which the build loads.
+    pristine: Pristine | None = None
 
 
 def result_for(variant: Variant, check: str, name: str | None = None, case: str = "") -> Result:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,9 +62,31 @@ def to_tensors(program: Program, inputs: Mapping[str, Array]) -> dict[str, torch
     return tensors
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Torch rounds differently with each number of threads, and that number varies in a run."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def to_outputs(program: Program, result: Any) -> dict[str, Array]:
     values = by_name(result, list(program.outputs), f"the results of {program.name}")
     return dict(zip(program.outputs, map(to_array, values), strict=True))
+
+
+def run(program: Program, module: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs of a module that takes the program's inputs by position."""
+    with torch.no_grad(), _one_thread():
+        return to_outputs(program, module(*to_tensors(program, inputs).values()))
+
+
+def widened(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays, with float64 in place of float32."""
+    return {n: a.astype(np.float64) if a.dtype == np.float32 else a for n, a in arrays.items()}
 
 
 class Flat(torch.nn.Module):

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
+from pytest_edgeconform import progress
 from pytest_edgeconform.checks.compare import Outputs, dead_references, peaks
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.recipes import tensors
+from pytest_edgeconform.recipes.functions import Functions, takes
 from pytest_edgeconform.recipes.once import once
+from pytest_edgeconform.recipes.pristine import Pristine, ReferenceProcess
 from pytest_edgeconform.recipes.recipe import Program
+from pytest_edgeconform.recipes.reference import Named, Reference
+from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant, specs
 
 if TYPE_CHECKING:
@@ -23,24 +30,32 @@ T = TypeVar("T")
 
 
 class Upstream:
-    """``folders`` maps repos to local copies; ``scratch`` is a folder that outlives this object."""
+    """``scratch`` is a folder that outlives this object. ``close`` ends the reference's process.
 
-    def __init__(
-        self, variant: Variant, folders: Mapping[str, Path], scratch: Path, cache: Path
-    ) -> None:
-        self.variant, self._folders, self._scratch, self._cache = variant, folders, scratch, cache
+    Outputs and tables come from a process in which no rewrite has ever run. ``model`` is a second
+    load, in this process, from which the rewritten copies are made.
+    """
+
+    def __init__(self, variant: Variant, workplace: Workplace, scratch: Path) -> None:
+        self.variant, self._workplace, self._scratch = variant, workplace, scratch
+        self._exits = ExitStack()
+        self._answers: list[Future[Any]] = []
+
+    def close(self) -> None:
+        self._exits.close()
 
     @once
     def sources(self) -> dict[str, Path | None]:
         """The verified ``snapshot`` and ``code`` folders."""
         variant, pin, code = self.variant, self.variant.pin, self.variant.code
+        folders, cache = self._workplace.folders, self._workplace.cache.root
         try:
             if pin:
-                local = self._folders.get(pin.repo)
+                local = folders.get(pin.repo)
                 pin.resolve(local, variant.recipe.licences, self._scratch / "snapshot")
             return {
                 "snapshot": self._scratch / "snapshot" if pin else None,
-                "code": code.resolve(self._folders.get(code.repo), self._cache) if code else None,
+                "code": code.resolve(folders.get(code.repo), cache) if code else None,
             }
         except Unavailable as error:
             if variant.recipe.standin is None or variant.standin:
@@ -49,30 +64,51 @@ class Upstream:
                 f"{error}\n  or pass --edge-standin to check a stand-in, which is never released"
             ) from error
 
+    @once
+    def functions(self) -> Functions:
+        """The recipe's functions, to be called in this process."""
+        return Functions(self.variant, self.sources())
+
     def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
-        return self.variant.call(function, *args, **self.sources(), **extra)
+        """Call a function with ``args``, and those of the recipe's keywords that it names."""
+        return self.functions().call(function, *args, **extra)
 
     @once
     def model(self) -> torch.nn.Module:
-        snapshot = self.sources()["snapshot"]
-        load = (self.variant.standin or self.variant.recipe).load
-        # Seeded, so that a model with no weights is the same in every process and run.
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            model = self.call(load, snapshot) if snapshot else self.call(load)
-        if not isinstance(model, torch.nn.Module):
-            raise UsageError(f"load returned {type(model).__name__}, expected an nn.Module")
-        return model.eval()
+        """Upstream as ``load`` gives it. Run it or copy it, and do not edit it."""
+        self._pristine()
+        return self.functions().load()
 
-    def flat(self, program: Program, model: torch.nn.Module) -> tensors.Flat:
-        """The part of ``model`` that ``program`` exports."""
-        with torch.no_grad():
-            module = self.call(program.module, model) if program.module else model
-        if not isinstance(module, torch.nn.Module):
-            raise UsageError(
-                f"the module of {program.name} is a {type(module).__name__}, expected an nn.Module"
-            )
-        return tensors.Flat(module, program)
+    @once
+    def _pristine(self) -> Pristine:
+        pristine = self._workplace.pristine
+        if pristine is None or not pristine.knows(self.variant):
+            pristine = self._exits.enter_context(closing(Pristine([self.variant])))
+            pristine.freeze()
+        return pristine
+
+    @once
+    def _process(self) -> ReferenceProcess:
+        # One load follows the other, because ``load`` may write files.
+        self.model()
+        log, timeout = self._scratch / "reference.log", self._workplace.timeout
+        process = self._pristine().start(self.variant, self.sources(), log, timeout)
+        return self._exits.enter_context(closing(process))
+
+    def start(self, programs: Iterable[str]) -> None:
+        """Have the references of ``programs`` computed in the background.
+
+        A failure is raised where its reference is needed.
+        """
+        for name in programs:
+            with suppress(Exception):
+                for sample in self.variant.samples(self.variant.program(name)):
+                    self._asked(name, sample)
+
+    @property
+    def busy(self) -> bool:
+        """Whether references are being computed now."""
+        return any(not answer.done() for answer in self._answers)
 
     def feed(
         self, program: Program, sample: Any, earlier: Outputs | None = None, label: str = "a sample"
@@ -82,8 +118,14 @@ class Upstream:
         own = [name for name in program.inputs if name not in chained]
         what = f"the inputs of {program.name} for {label}"
         if own and program.feed:
-            with torch.no_grad():
-                sample = self.call(program.feed, sample, model=self.model(), tables=self.tables())
+            if takes(program.feed, "model"):
+                handle = self._handle(program, sample)
+                sample = self._answer(
+                    self._process().ask(Reference.feed, program.name, handle, own)
+                )
+            else:
+                tables = self.tables() if takes(program.feed, "tables") else {}
+                sample = self.functions().feed(program, sample, None, tables)
         fed = dict(zip(own, tensors.by_name(sample, own, what), strict=True)) if own else {}
         return tensors.checked_inputs(program, {**fed, **chained}, what)
 
@@ -102,21 +144,47 @@ class Upstream:
         sample: Any,
         model: torch.nn.Module | None = None,
     ) -> dict[str, Array]:
-        """What upstream's own entry point gives, on the untouched model or on a rewritten one."""
-        model = self.model() if model is None else model
-        given = tensors.to_tensors(program, inputs)
-        with torch.no_grad():
-            if program.reference:
-                result = self.call(program.reference, model, inputs=given, sample=sample)
-            else:
-                result = self.flat(program, model)(*given.values())
-        return tensors.to_outputs(program, result)
+        """What upstream's own entry point gives, on the untouched model or on ``model``."""
+        if model is None:
+            return self._answer(self._ask(program, inputs, sample))
+        return self.functions().outputs(program, model, inputs, sample)
 
     @once
     def expected(self, name: str, sample: str) -> dict[str, Array]:
+        """The untouched model's outputs on one of the program's samples."""
+        return self._answer(self._asked(name, sample))
+
+    @once
+    def expected_in_float64(self, name: str, sample: str) -> dict[str, Array]:
+        """The same without float32's rounding."""
         program = self.variant.program(name)
         value = self.variant.samples(program)[sample]
-        return self.reference(program, self.inputs(name, sample), value)
+        return self._answer(self._ask(program, self.inputs(name, sample), value, wide=True))
+
+    @once
+    def _asked(self, name: str, sample: str) -> Future[dict[str, Array]]:
+        program = self.variant.program(name)
+        value = self.variant.samples(program)[sample]
+        self._answers.append(self._ask(program, self.inputs(name, sample), value))
+        return self._answers[-1]
+
+    def _ask(
+        self, program: Program, inputs: Mapping[str, Array], sample: Any, *, wide: bool = False
+    ) -> Future[dict[str, Array]]:
+        needed = program.reference and takes(program.reference, "sample")
+        handle = self._handle(program, sample) if needed else None
+        return self._process().ask(Reference.outputs, program.name, dict(inputs), handle, wide)
+
+    def _handle(self, program: Program, sample: Any) -> Any:
+        """A sample of the recipe goes by its name, so that it need not be one that pickles."""
+        named = self.variant.samples(program).items()
+        return next((Named(name) for name, value in named if value is sample), sample)
+
+    def _answer(self, answer: Future[T]) -> T:
+        if answer.done():
+            return answer.result()
+        with progress.step(f"running upstream {self.variant.recipe.name}"):
+            return answer.result()
 
     @once
     def survey(self, name: str) -> tuple[dict[str, float], list[Finding]]:
@@ -145,6 +213,7 @@ class Upstream:
     def calibration(self, program: Program) -> list[Sequence[Array]]:
         """Inputs for post-training quantization, none of which is one that is scored."""
         samples = self.variant.value(self.variant.recipe.calibration)
+        samples = list(samples.values() if isinstance(samples, Mapping) else samples)
         if not samples:
             raise UsageError(
                 f"{program.name} is quantized, so its recipe needs calibration samples"
@@ -169,9 +238,7 @@ class Upstream:
     def tables(self) -> dict[str, Array]:
         if self.variant.recipe.tables is None:
             return {}
-        with torch.no_grad():
-            tables = self.call(self.variant.recipe.tables, self.model())
-        return {name: tensors.to_array(table) for name, table in tables.items()}
+        return self._answer(self._process().ask(Reference.tables))
 
 
 def _same(one: Array, other: Array) -> bool:

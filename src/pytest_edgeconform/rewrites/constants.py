@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from pytest_edgeconform.rewrites.base import rewrite
 from pytest_edgeconform.rewrites.calls import Handlers, Scope
 from pytest_edgeconform.rewrites.record import label, script_tracing, tensors_in, tracing
+from pytest_edgeconform.rewrites.wide import same_precision
 
 _WRITES = re.compile(r".*[^_]_|__set(item)?__|__i(?!n(vert|t|dex)__|ter__)\w+__")
 _UNDETERMINED = re.compile(r"rand|empty|bernoulli|multinomial|poisson|gumbel|^normal$")
@@ -54,7 +55,7 @@ class _Made:
     @cached_property
     def stored(self) -> Tensor:
         def make() -> Tensor:
-            with torch.no_grad():
+            with torch.no_grad(), same_precision():
                 return self.value.clone(memory_format=torch.contiguous_format)
 
         # An exporter's modes belong to its thread, so another thread computes with real tensors.

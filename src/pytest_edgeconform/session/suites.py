@@ -15,6 +15,7 @@ from pytest_edgeconform import backends
 from pytest_edgeconform.errors import EdgeError, UsageError
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.cache import Cache
+from pytest_edgeconform.recipes.pristine import Pristine
 from pytest_edgeconform.recipes.recipe import Recipe
 from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant, targets
@@ -57,13 +58,17 @@ class Suites:
     def __init__(self, config: pytest.Config) -> None:
         self.config, self.options = config, options_of(config)
         cache = Cache(self.options.cache, self.options.cache_limit)
-        self.workplace = Workplace(cache, self.options.folders, self.options.timeout)
+        self._pristine = Pristine([])
+        self.workplace = Workplace(
+            cache, self.options.folders, self.options.timeout, self._pristine
+        )
         #: Every test of each variant, before any is deselected.
         self.required: dict[Variant, list[str]] = {}
         #: The test that is running.
         self.current: pytest.Item
         self._variants: dict[Recipe, list[Variant]] = {}
         self._to_lower: dict[Variant, dict[str, None]] = {}
+        self._to_expect: dict[Variant, dict[str, None]] = {}
         self._build: Build | None = None
         self._verdicts = Verdicts()
         self._started, self._threads = time.time(), torch.get_num_threads()
@@ -161,6 +166,10 @@ class Suites:
             return variants.index(ours[place].variant), _stage(item), written.get(item.nodeid, 0)
 
         for place, case in ours.items():
+            if case.variant not in self._pristine.variants:
+                self._pristine.variants.append(case.variant)
+            if case.program and not case.variant.program(case.program).after:
+                self._to_expect.setdefault(case.variant, {})[case.program] = None
             if _stage(items[place]) is not Stage.EAGER:
                 names = [case.program] if case.program else case.variant.programs
                 self._to_lower.setdefault(case.variant, {}).update(dict.fromkeys(names))
@@ -173,6 +182,7 @@ class Suites:
             return (yield)
         finally:
             self._close()
+            self._pristine.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -180,7 +190,14 @@ class Suites:
         _stop_torch_trace()
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        """References see what session fixtures have prepared, and nothing that a test does."""
+        if fixturedef.scope != "session":
+            self._pristine.freeze()
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
+        self._pristine.freeze()
         _stop_torch_trace()
 
     def build(self, variant: Variant) -> Build:
@@ -188,16 +205,17 @@ class Suites:
         if self._build is None or self._build.variant is not variant:
             self._close()
             self._build = Build(variant, self.workplace)
-            self._share_cores(0)
+            self._share_cores(1)
+            self._build.upstream.start(self._to_expect.get(variant, ()))
             twice = self.options.reproducible and variant.backend.reproducible
             self._build.files.start(self._to_lower.get(variant, ()), twice=twice)
-        self._share_cores(self._build.files.busy)
+        self._share_cores(self._build.files.busy + self._build.upstream.busy)
         return self._build
 
-    def _share_cores(self, lowerings: int) -> None:
-        """Threads that outnumber the cores spin against each other."""
+    def _share_cores(self, others: int) -> None:
+        """Leave a core to each of ``others``: threads that outnumber the cores spin."""
         workers = getattr(self.config, "workerinput", {}).get("workercount", 1)
-        torch.set_num_threads(max(1, self._threads // workers - lowerings))
+        torch.set_num_threads(max(1, self._threads // workers - others))
 
     def _close(self) -> None:
         build, self._build = self._build, None

@@ -1,0 +1,192 @@
+"""The state that every copy of a model shares: its classes, and what their code looks up."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch.nn.modules import module as torch_module
+
+_ABSENT = object()
+_PLAIN = bool | int | float | str | tuple | None
+#: Packages whose code is not followed. It holds no model's settings, and there is a lot of it.
+_LIBRARIES = {"torch", "numpy", "pytest", "_pytest", "pytest_edgeconform", *sys.stdlib_module_names}
+_GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
+
+
+class Shared:
+    """The places outside ``model`` that decide what it computes.
+
+    They are found by reading its code, which cannot find them all. A change elsewhere shows in
+    the numbers, because the reference is computed in another process.
+    """
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        classes = {base for module in model.modules() for base in type(module).__mro__[:-1]}
+        files = {sys.modules[cls.__module__] for cls in classes if cls.__module__ in sys.modules}
+        spaces = {*classes, *files, torch, torch.nn.functional, torch.Tensor}
+        #: By identity: each holder, its title, and the names in it that the model's code reads.
+        self._holders: dict[int, tuple[Any, str, set[str]]] = {}
+        self._followed: set[int] = set()
+        for space in spaces:
+            self._watch(space, getattr(space, "__name__", ""))
+        for name in _GLOBAL_HOOKS:
+            self._watch(getattr(torch_module, name), f"torch's {name.strip('_')}")
+        pending: list[tuple[Any, str]] = [(cls, cls.__name__) for cls in classes]
+        # ``copy.deepcopy`` does not copy a function, nor what it closes over.
+        pending += [
+            (value, name)
+            for module in model.modules()
+            for name, value in vars(module).items()
+            if isinstance(value, FunctionType)
+        ]
+        while pending:
+            pending += self._follow(*pending.pop())
+
+    def state(self) -> dict[int, dict[Any, Any]]:
+        """What the places hold, for ``restore``."""
+        return {key: _content(holder) for key, (holder, _, _) in self._holders.items()}
+
+    def restore(self, before: dict[int, dict[Any, Any]]) -> list[str]:
+        """Undo what has changed since ``before``, and name it."""
+        changed = []
+        for key, (holder, title, read) in self._holders.items():
+            then, now = before[key], _content(holder)
+            for name in [*then, *(name for name in now if name not in then)]:
+                old, new = then.get(name, _ABSENT), now.get(name, _ABSENT)
+                if not _same(old, new) and _matters(holder, name, old, new, read):
+                    _put(holder, name, old)
+                    changed.append(_place(holder, title, name))
+        return changed
+
+    def _watch(self, holder: Any, title: str) -> set[str]:
+        return self._holders.setdefault(id(holder), (holder, title, set()))[2]
+
+    def _follow(self, value: Any, title: str) -> Iterator[tuple[Any, str]]:
+        """Watch one value, and yield those that it leads to."""
+        if id(value) in self._followed or isinstance(value, _PLAIN | ModuleType):
+            return
+        self._followed.add(id(value))
+        if isinstance(value, dict | list):
+            self._watch(value, title)
+        elif isinstance(value, staticmethod | classmethod):
+            yield value.__func__, title
+        elif isinstance(value, FunctionType):
+            yield from self._read_by(value)
+        elif isinstance(value, type):
+            if not _in_library(value.__module__):
+                self._watch(value, value.__name__)
+                yield from ((v, f"{value.__name__}.{n}") for n, v in vars(value).items())
+        elif _is_settings(value):
+            self._watch(value, title).update(vars(value))
+            for space in (value, *type(value).__mro__):
+                yield from ((v, title) for v in vars(space).values() if isinstance(v, dict))
+
+    def _read_by(self, function: FunctionType) -> Iterator[tuple[Any, str]]:
+        if wrapped := vars(function).get("__wrapped__"):
+            yield wrapped, function.__name__
+        home = function.__globals__.get("__name__", "")
+        if _in_library(home):
+            return
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # A cell may be empty.
+                self._watch(cell, name).add("cell_contents")
+                yield cell.cell_contents, name
+        names = set(_names(function.__code__))
+        spaces = [sys.modules[home]] if home in sys.modules else []
+        for space in spaces:
+            found = {name: vars(space)[name] for name in names & vars(space).keys()}
+            self._watch(space, space.__name__).update(found)
+            for name, value in found.items():
+                if not isinstance(value, ModuleType):
+                    yield value, name
+                elif value not in spaces and not _in_library(value.__name__):
+                    spaces.append(value)
+
+
+_KNOWN: WeakKeyDictionary[torch.nn.Module, Shared] = WeakKeyDictionary()
+
+
+def shared_by(model: torch.nn.Module) -> Shared:
+    """The shared state of ``model``, whose code is read once."""
+    if model not in _KNOWN:
+        _KNOWN[model] = Shared(model)
+    return _KNOWN[model]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _in_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _is_settings(value: Any) -> bool:
+    """Whether it is an object with attributes, such as a registry or a configuration."""
+    kind = type(value)
+    own = kind.__name__.endswith("Namespace") or not _in_library(kind.__module__)
+    return own and bool(kind.__dictoffset__) and not isinstance(value, torch.nn.Module)
+
+
+def _content(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, dict):
+        return dict(dict.items(holder))
+    if isinstance(holder, list):
+        return dict(enumerate(holder))
+    if isinstance(holder, CellType):
+        with suppress(ValueError):
+            return {"cell_contents": holder.cell_contents}
+        return {}
+    return dict(vars(holder))
+
+
+def _same(old: Any, new: Any) -> bool:
+    scalar = isinstance(old, bool | int | float | str)
+    return old is new or (scalar and type(old) is type(new) and old == new)
+
+
+def _matters(holder: Any, name: Any, old: Any, new: Any, read: set[str]) -> bool:
+    if isinstance(holder, type):
+        # Python itself adds such names as ``__slotnames__`` when an instance is copied.
+        return callable(new) or not name.startswith("__")
+    if any(holder is getattr(torch_module, hooks) for hooks in _GLOBAL_HOOKS):
+        return True
+    # A new name is how an honest rewrite registers a function for its own copy to select.
+    if old is _ABSENT:
+        return False
+    if isinstance(holder, ModuleType):
+        return name in read or callable(old) or callable(new)
+    return True
+
+
+def _put(holder: Any, name: Any, value: Any) -> None:
+    if isinstance(holder, list):
+        holder[name : name + 1] = [value]
+    elif isinstance(holder, dict):
+        if value is _ABSENT:
+            del holder[name]
+        else:
+            holder[name] = value
+    elif value is _ABSENT:
+        delattr(holder, name)
+    elif isinstance(holder, type | CellType):
+        setattr(holder, name, value)
+    else:
+        vars(holder)[name] = value
+
+
+def _place(holder: Any, title: str, name: Any) -> str:
+    if isinstance(holder, dict | list):
+        return f"{title}[{name!r}]"
+    return title if name == "cell_contents" else f"{title}.{name}"
