@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from pytest_edgeconform.recipes.steps import blocking
 from pytest_edgeconform.recipes.upstream import Upstream
 from pytest_edgeconform.recipes.variant import Variant
 from pytest_edgeconform.rewrites.base import Rewrite
+from pytest_edgeconform.rewrites.wide import in_float64, widen
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -52,6 +54,15 @@ class Modules:
         return self.run(name, self.rewritten(name)[1], self.upstream.inputs(name, sample))
 
     @once
+    def eager_in_float64(self, name: str, sample: str) -> dict[str, Array]:
+        """The same from a copy that is rewritten and run in float64."""
+        program, inputs = self.variant.program(name), self.upstream.inputs(name, sample)
+        model = rewritten(self.upstream.model(), self.variant.rewrites_of(program), wide=True)
+        with in_float64():
+            module = self.upstream.functions().flat(program, model)
+            return self.run(name, module, tensors.widened(inputs))
+
+    @once
     def exported(self, name: str) -> torch.export.ExportedProgram:
         # A rewrite may store a constant on its first call, which must not be the traced one.
         sample = self.upstream.example(name)
@@ -63,6 +74,13 @@ class Modules:
     @once
     def exported_module(self, name: str) -> torch.nn.Module:
         return self.exported(name).module()
+
+    def exported_in_float64(self, name: str, sample: str) -> dict[str, Array]:
+        """What the exported graph gives in float64."""
+        inputs = tensors.widened(self.upstream.inputs(name, sample))
+        module = widen(copy.deepcopy(self.exported(name).module(check_guards=False)))
+        with in_float64():
+            return self.run(name, module, inputs)
 
     def paths(self, name: str) -> dict[str, str]:
         return module_paths(*self.rewritten(name))

@@ -63,7 +63,7 @@ def to_tensors(program: Program, inputs: Mapping[str, Array]) -> dict[str, torch
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """Torch rounds differently with each number of threads, and that number varies in a run."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -80,7 +80,7 @@ def to_outputs(program: Program, result: Any) -> dict[str, Array]:
 
 def run(program: Program, module: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """The outputs of a module that takes the program's inputs by position."""
-    with torch.no_grad(), _one_thread():
+    with torch.no_grad(), one_thread():
         return to_outputs(program, module(*to_tensors(program, inputs).values()))
 
 

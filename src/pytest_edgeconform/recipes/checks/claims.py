@@ -2,31 +2,49 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from functools import partial
 
-from pytest_edgeconform.checks.findings import Result
+from pytest_edgeconform.checks.compare import Outputs
+from pytest_edgeconform.checks.findings import Finding, Kind, Result
+from pytest_edgeconform.diagnosis.explain import attempt
+from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import causes
-from pytest_edgeconform.recipes.checks.bounds import (
-    eager_bounds,
-    hold,
-)
+from pytest_edgeconform.recipes.checks.bounds import eager_bounds, hold
+from pytest_edgeconform.recipes.checks.exactness import Side, hold_claim
+from pytest_edgeconform.recipes.once import once
+from pytest_edgeconform.recipes.rewriting import rewritten
 from pytest_edgeconform.rewrites import Rewrite, require_fired
+from pytest_edgeconform.rewrites.wide import in_float64
 
-if TYPE_CHECKING:
-    pass
+_DRIFTED = Finding(
+    Kind.CAUSE,
+    "cause.shared-state",
+    "With no rewrite at all, upstream computes something else here than in a fresh process. A "
+    "rewrite or another test has changed what all copies share, such as a class, a flag or a "
+    "registry; or load does not give the same model twice",
+    "have rewrites change only the model that they are given, and seed what load draws at random",
+)
 
 
 def rewrite_alone(build: Build, name: str, rewrite: Rewrite, sample: str) -> Result:
     """One rewrite on a copy of upstream, called as upstream is called."""
     program, upstream = build.variant.program(name), build.upstream
     result = build.result("rewrite", name, f"{rewrite.name}, {sample}")
-    expected, model = upstream.expected(name, sample), build.modules.with_only(rewrite)
-    value = build.variant.samples(program)[sample]
-    obtained = upstream.reference(program, upstream.inputs(name, sample), value, model)
+    theirs, model = _upstream(build, name, sample), build.modules.with_only(rewrite)
+    inputs, value = upstream.inputs(name, sample), build.variant.samples(program)[sample]
+
+    def wide() -> Outputs:
+        copy = rewritten(upstream.model(), [rewrite], wide=True)
+        with in_float64():
+            return upstream.reference(program, tensors.widened(inputs), value, copy)
+
+    ours = Side(upstream.reference(program, inputs, value, model), wide)
     require_fired(model)
     bounds = eager_bounds(build, name, [rewrite])
-    if not hold(build, name, result, obtained, expected, bounds, "upstream"):
+    if not hold_claim(build, name, result, ours, theirs, bounds, "upstream"):
+        result.findings += _drift(build, name, sample)
         result.findings += causes.of_rewrite(build, name, sample, rewrite, model)
     return result
 
@@ -35,17 +53,50 @@ def eager(build: Build, name: str, sample: str) -> Result:
     """The module that is exported, with all its rewrites, against untouched upstream."""
     result = build.result("upstream", name, sample)
     bounds = eager_bounds(build, name, build.variant.rewrites_of(build.variant.program(name)))
-    obtained, expected = build.modules.eager(name, sample), build.upstream.expected(name, sample)
-    if not hold(build, name, result, obtained, expected, bounds, "upstream"):
-        result.findings += causes.of_module(build, name, sample)
+    ours, theirs = _eager(build, name, sample), _upstream(build, name, sample)
+    if not hold_claim(build, name, result, ours, theirs, bounds, "upstream"):
+        result.findings += _drift(build, name, sample) or causes.of_module(build, name, sample)
     return result
 
 
 def exported(build: Build, name: str, sample: str) -> Result:
-    result = build.result("exported", name, sample)
-    inputs = build.upstream.inputs(name, sample)
-    obtained = build.modules.run(name, build.modules.exported_module(name), inputs)
+    """The graph that ``torch.export`` traced, against the module that it was traced from."""
+    result, modules = build.result("exported", name, sample), build.modules
+    ours = Side(
+        modules.run(name, modules.exported_module(name), build.upstream.inputs(name, sample)),
+        partial(modules.exported_in_float64, name, sample),
+    )
     bounds = eager_bounds(build, name, ())
-    if not hold(build, name, result, obtained, build.modules.eager(name, sample), bounds, "eager"):
+    if not hold_claim(build, name, result, ours, _eager(build, name, sample), bounds, "eager"):
         result.findings += causes.of_export(build, name, sample)
     return result
+
+
+def _upstream(build: Build, name: str, sample: str) -> Side:
+    upstream = build.upstream
+    return Side(
+        upstream.expected(name, sample), partial(upstream.expected_in_float64, name, sample)
+    )
+
+
+def _eager(build: Build, name: str, sample: str) -> Side:
+    modules = build.modules
+    return Side(modules.eager(name, sample), partial(modules.eager_in_float64, name, sample))
+
+
+@once
+def _drift(build: Build, name: str, sample: str) -> list[Finding]:
+    """A cause, if the fault shows in this process's own upstream, which has no rewrite."""
+
+    def diagnose() -> Iterator[Finding]:
+        program, upstream = build.variant.program(name), build.upstream
+        value = build.variant.samples(program)[sample]
+        with tensors.one_thread():
+            here = upstream.reference(
+                program, upstream.inputs(name, sample), value, upstream.model()
+            )
+        there, bounds = upstream.expected(name, sample), eager_bounds(build, name, ())
+        if not hold(build, name, build.result("upstream"), here, there, bounds, "upstream"):
+            yield _DRIFTED
+
+    return attempt("run upstream again", diagnose)
