@@ -1,4 +1,5 @@
 import json
+import pickle
 import zipfile
 
 import numpy as np
@@ -8,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_edgeconform.errors import FormatError
-from pytest_edgeconform.formats import goldens
+from pytest_edgeconform.formats import goldens, limits
+from pytest_edgeconform.formats import npz as npz_format
 from pytest_edgeconform.formats.graph import Graph, Tensor
 
 A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.array([1, 2])
@@ -92,6 +94,43 @@ def test_the_size_limit_holds_before_anything_is_unpacked(tmp_path, monkeypatch)
     np.savez_compressed(tmp_path / "g.npz", output_0=np.zeros(10_000))
     with pytest.raises(FormatError, match="the limits are 10000 bytes"):
         goldens.read(tmp_path / "g.npz")
+
+
+def test_a_shape_is_refused_before_anything_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(npz_format, "_unpack", lambda *_: pytest.fail("it was unpacked"))
+    golden = goldens.read(npz(tmp_path, **WHOLE | {"output_1": np.zeros(9, np.float32)}))
+    with pytest.raises(FormatError, match=r"output z is float32\[9\]"):
+        golden.bind(GRAPH)
+
+
+def test_a_small_file_may_not_unpack_to_any_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BASE", 1 << 20)
+    np.savez_compressed(tmp_path / "g.npz", output_0=np.zeros(1 << 20))
+    with pytest.raises(FormatError, match=r"unpacks to 8 MiB; the limit .* is 1 MiB"):
+        goldens.read(tmp_path / "g.npz").outputs_for(["y"])
+    monkeypatch.setenv("EDGECONFORM_MAX_MEMORY", "0.01")
+    assert goldens.read(tmp_path / "g.npz").outputs_for(["y"])["y"].size == 1 << 20
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_file_of_torch_save_is_named_as_such(tmp_path, zipped):
+    import torch
+
+    path = tmp_path / "g.npz"
+    torch.save({"output_0": torch.ones(2)}, path, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(FormatError, match=r"is a file of torch\.save.*numpy\.savez"):
+        goldens.read(path)
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [(lambda file: pickle.dump(WHOLE, file), "a pickle"), (lambda file: np.save(file, A), "npy")],
+)
+def test_other_files_of_arrays(tmp_path, write, cause):
+    with (tmp_path / "g").open("wb") as file:
+        write(file)
+    with pytest.raises(FormatError, match=f"{cause}.*savez"):
+        goldens.read(tmp_path / "g")
 
 
 def test_a_header_that_claims_more_than_is_there(tmp_path):

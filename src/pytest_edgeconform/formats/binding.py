@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_edgeconform.formats.graph import Tensor
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from pytest_edgeconform.formats.graph import Array
 
 #: A ``.pte`` method may take or return a Python number, which an array holds in this dtype.
 _SCALARS = {"int": "int64", "float": "float64"}
+
+
+class Stored(NamedTuple):
+    """An array in a file, whose dtype and shape are known before its values are read."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    load: Callable[[], Array]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 def io_names(tensors: Sequence[Tensor]) -> list[str]:
@@ -24,7 +39,7 @@ def io_names(tensors: Sequence[Tensor]) -> list[str]:
     return names if distinct else [str(place) for place in range(len(names))]
 
 
-def misfit(array: Array, tensor: Tensor) -> str:
+def misfit(array: Array | Stored, tensor: Tensor) -> str:
     """How an array differs from the dtype and shapes that a tensor allows; empty if it does not."""
     dtype = "string" if array.dtype.kind in "OSU" else array.dtype.name
     if dtype == _SCALARS.get(tensor.dtype, tensor.dtype) and _allows(tensor, array.shape):

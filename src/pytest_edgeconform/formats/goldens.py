@@ -8,19 +8,23 @@ import math
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from pytest_edgeconform.errors import FormatError
-from pytest_edgeconform.formats.binding import io_names, misfit
+from pytest_edgeconform.formats import npz
+from pytest_edgeconform.formats.binding import Stored, io_names, misfit
 from pytest_edgeconform.formats.files import first_bytes
 from pytest_edgeconform.formats.graph import Graph
+from pytest_edgeconform.formats.limits import require_unpackable
 from pytest_edgeconform.formats.writing import write_file, write_files
+from pytest_edgeconform.names import remember
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -37,21 +41,24 @@ _SIDES = ("input", "output")
 
 @dataclass(frozen=True)
 class Golden:
-    """One sample. Its tensors are keyed by name or by position (``"0"``), as stored."""
+    """One sample. Its tensors are keyed by name or by position (``"0"``), as stored.
+
+    Their values are read only once they are known to fit the model.
+    """
 
     path: Path
-    inputs: Arrays
-    outputs: Arrays
+    inputs: Mapping[str, Stored]
+    outputs: Mapping[str, Stored]
     #: For a side that is stored in call order and has names too, those names.
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def inputs_for(self, names: Sequence[str]) -> list[Array]:
         """One array for each of a model's inputs, in the order of ``names``."""
-        return list(self._whole("input", self.inputs, names).values())
+        return list(self._load(self._whole("input", self.inputs, names)).values())
 
     def outputs_for(self, names: Sequence[str]) -> dict[str, Array]:
         """One array for each of a model's outputs. A golden with only some is refused."""
-        return self._whole("output", self.outputs, names)
+        return self._load(self._whole("output", self.outputs, names))
 
     def bind(self, graph: Graph) -> tuple[list[Array], dict[str, Array]]:
         """The inputs of ``graph`` and those of its outputs that are stored, in its order.
@@ -67,9 +74,17 @@ class Golden:
             for name, tensor in zip(io_names(tensors), tensors, strict=True):
                 if name in arrays and (fault := misfit(arrays[name], tensor)):
                     raise self._misfit(f"its {side} {name} {fault}")
-        return list(inputs.values()), outputs
+        return list(self._load(inputs).values()), self._load(outputs)
 
-    def _whole(self, side: str, stored: Arrays, names: Sequence[str]) -> dict[str, Array]:
+    def _load(self, tensors: Mapping[str, Stored]) -> dict[str, Array]:
+        if zipfile.is_zipfile(self.path):
+            unpacked = sum(one.nbytes for one in (*self.inputs.values(), *self.outputs.values()))
+            require_unpackable(self.path, unpacked)
+        return {name: _laid_out(stored.load()) for name, stored in tensors.items()}
+
+    def _whole(
+        self, side: str, stored: Mapping[str, Stored], names: Sequence[str]
+    ) -> dict[str, Stored]:
         found = self._ordered(side, stored, names)
         for place, name in enumerate(names):
             if name not in found:
@@ -79,7 +94,9 @@ class Golden:
                 )
         return found
 
-    def _ordered(self, side: str, stored: Arrays, names: Sequence[str]) -> dict[str, Array]:
+    def _ordered(
+        self, side: str, stored: Mapping[str, Stored], names: Sequence[str]
+    ) -> dict[str, Stored]:
         by_name = {name: place for place, name in enumerate(names)}
         by_position = {str(place): place for place in range(len(names))}
         if side in self.labels:
@@ -93,7 +110,7 @@ class Golden:
         else:
             places = by_position | by_name
         wanted = ", ".join(f"{place}: {name}" for name, place in by_name.items()) or "none"
-        found: dict[int, Array] = {}
+        found: dict[int, Stored] = {}
         for key, array in stored.items():
             if key not in places:
                 raise self._misfit(f"it has {side}_{key}, but the model's {side}s are {wanted}")
@@ -135,36 +152,19 @@ def _laid_out(array: Array, byte_order: Literal["=", "<"] = "=") -> Array:
 
 
 def _read_npz(path: Path) -> Golden:
-    if not first_bytes(path, "a golden").startswith(b"PK"):
-        raise FormatError(
-            f"{path} is not a golden: expected an .npz, a test_data_set_N folder or an {INDEX}"
-        )
-    sides: dict[str, dict[str, Array]] = {side: {} for side in _SIDES}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_limits(path, [member.file_size for member in archive.infolist()])
-            for member in archive.namelist():
-                entry = member.removesuffix(".npy")
-                side, _, key = entry.partition("_")
-                if side.lower() not in sides or not key:
-                    raise FormatError(
-                        f"the golden {path} has an entry {entry!r}; each must be named "
-                        "input_<name or position> or output_<name or position>"
-                    )
-                if key in sides[side.lower()]:
-                    raise FormatError(f"the golden {path} has {entry} twice")
-                with archive.open(member) as file:
-                    array = np.lib.format.read_array(file, allow_pickle=False)
-                sides[side.lower()][key] = _laid_out(array)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError) as error:
-        raise FormatError(f"the golden {path} is truncated or corrupt: {error}") from None
-    except ValueError as error:
-        if "allow_pickle" in str(error):
+    sides: dict[str, dict[str, Stored]] = {side: {} for side in _SIDES}
+    entries = list(islice(npz.entries(path), MAX_TENSORS + 1))
+    _check_limits(path, [stored.nbytes for _, stored in entries])
+    for entry, stored in entries:
+        side, _, key = entry.partition("_")
+        if side.lower() not in sides or not key:
             raise FormatError(
-                f"the golden {path} holds pickled objects, which are never loaded; "
-                "save plain numeric arrays"
-            ) from None
-        raise FormatError(f"the golden {path} is truncated or corrupt: {error}") from None
+                f"the golden {path} has an entry {entry!r}; each must be named "
+                "input_<name or position> or output_<name or position>"
+            )
+        if key in sides[side.lower()]:
+            raise FormatError(f"the golden {path} has {entry} twice")
+        sides[side.lower()][remember(key)] = stored
     return Golden(path, sides["input"], sides["output"])
 
 
@@ -183,7 +183,7 @@ def _read_test_data(folder: Path) -> Golden:
     for file in files.values():
         first_bytes(file, "an ONNX tensor")
     _check_limits(folder, [file.stat().st_size for file in files.values()])
-    sides: dict[str, dict[str, Array]] = {side: {} for side in _SIDES}
+    sides: dict[str, dict[str, Stored]] = {side: {} for side in _SIDES}
     labels: dict[str, list[str]] = {side: [] for side in _SIDES}
     for (side, place), file in sorted(files.items()):
         name, sides[side][str(place)] = _read_tensor_proto(file)
@@ -191,16 +191,17 @@ def _read_test_data(folder: Path) -> Golden:
     return Golden(folder, sides["input"], sides["output"], labels)
 
 
-def _read_tensor_proto(file: Path) -> tuple[str, Array]:
+def _read_tensor_proto(file: Path) -> tuple[str, Stored]:
     from google.protobuf.message import DecodeError
 
-    from pytest_edgeconform.formats.onnx_proto import messages, to_array
+    from pytest_edgeconform.formats.onnx_proto import messages, name_of, to_array
 
     try:
         tensor = messages()["TensorProto"].FromString(file.read_bytes())
         if tensor.data_location == tensor.EXTERNAL:
             raise FormatError(f"{file} keeps its values in another file, which a golden may not")
-        return tensor.name, to_array(tensor)
+        array = to_array(tensor)
+        return name_of(tensor.name), Stored(array.dtype, array.shape, lambda: array)
     except (DecodeError, ValueError, TypeError, KeyError) as error:
         raise FormatError(f"{file} is corrupt, or not an ONNX tensor: {error}") from None
 
@@ -215,7 +216,7 @@ def _read_raw(path: Path) -> Golden:
         for entry in (*index.inputs, *index.outputs)
     }
     _check_limits(path, [sizes[entry] for entry in (*index.inputs, *index.outputs)])
-    sides: dict[str, dict[str, Array]] = {side: {} for side in _SIDES}
+    sides: dict[str, dict[str, Stored]] = {side: {} for side in _SIDES}
     for side in _SIDES:
         for place, entry in enumerate(entries[side]):
             file = path.parent / entry.file
@@ -227,10 +228,14 @@ def _read_raw(path: Path) -> Golden:
                         f"{entry.dtype}{list(entry.shape)}, which takes {sizes[entry]}"
                     )
             dtype = np.dtype(entry.dtype).newbyteorder("<")
-            values = np.fromfile(file, dtype) if sizes[entry] else np.empty(0, dtype)
-            sides[side][str(place)] = _laid_out(values.reshape(entry.shape))
-    labels = {side: [entry.name for entry in entries[side]] for side in _SIDES}
+            load = partial(_load_raw, file, dtype, entry.shape)
+            sides[side][str(place)] = Stored(dtype, entry.shape, load)
+    labels = {side: [remember(entry.name) for entry in entries[side]] for side in _SIDES}
     return Golden(path, sides["input"], sides["output"], labels)
+
+
+def _load_raw(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    return np.fromfile(file, dtype).reshape(shape) if all(shape) else np.empty(shape, dtype)
 
 
 def _entries(inputs: Arrays, outputs: Arrays) -> Iterable[tuple[str, str, Array]]:

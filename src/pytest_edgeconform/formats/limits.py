@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
+from pathlib import Path
 
 from pytest_edgeconform.errors import FormatError, UsageError
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
@@ -52,8 +53,9 @@ def require_runnable(model: Model) -> None:
     _require(total, BASE + PER_MODEL_BYTE * size, size, what, culprit)
 
 
-def require_unpackable(golden: object, size: int, unpacked: int) -> None:
-    """Raise ``FormatError`` if a golden of ``size`` bytes may not grow to ``unpacked``."""
+def require_unpackable(golden: Path, unpacked: int) -> None:
+    """Raise ``FormatError`` if a compressed golden may not grow to ``unpacked`` bytes."""
+    size = golden.stat().st_size
     _require(unpacked, BASE + PER_GOLDEN_BYTE * size, size, f"the golden {golden} unpacks to")
 
 
