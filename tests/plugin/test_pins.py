@@ -35,7 +35,12 @@ def hub(weights, pytester, monkeypatch):
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            content = (weights / FILE).read_bytes()
+            if not (file := weights / self.path.rpartition("/")[2]).exists():
+                self.send_response(404)
+                self.send_header("X-Error-Code", "EntryNotFound")
+                self.end_headers()
+                return b""
+            content = file.read_bytes()
             self.send_response(200)
             self.send_header("X-Repo-Commit", REVISION)
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
@@ -122,6 +127,26 @@ def test_the_card_can_refuse_a_licence_that_the_pin_misstates(pin, weights, tmp_
     (weights / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
     with pytest.raises(EdgeError, match=r"licence of some/toy is cc-by-nc-4\.0"):
         pin.resolve(weights, ["mit"], tmp_path / "into")
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [("cc-by-nc-4.0", "the recipe allows only"), ("apache-2.0", "its model card says apache")],
+)
+def test_the_card_is_asked_on_a_fresh_machine(pin, weights, hub, tmp_path, stated, message):
+    (weights / "README.md").write_text(f"---\nlicense: {stated}\n---\n")
+    with pytest.raises(EdgeError, match=message):
+        pin.resolve(None, ["mit", "apache-2.0"], tmp_path / "into")
+    hub()
+    with pytest.raises(EdgeError, match=message):
+        pin.resolve(None, ["mit", "apache-2.0"], tmp_path / "into")
+
+
+@pytest.mark.parametrize(("declared", "stated"), [("MIT", "mit"), ("bsd-3-clause", "bsd")])
+def test_a_card_that_agrees(pin, weights, hub, tmp_path, declared, stated):
+    (weights / "README.md").write_text(f"---\nlicense: {stated}\n---\n")
+    replace(pin, licence=declared).resolve(None, [declared, stated], tmp_path / "into")
+    assert [path.name for path in (tmp_path / "into").iterdir()] == [FILE]
 
 
 @pytest.mark.parametrize("change", [{"revision": "main"}, {"sha256": {"../other": None}}])

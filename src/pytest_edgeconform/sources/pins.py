@@ -20,7 +20,7 @@ _LOADED = (".json", ".safetensors", ".txt", ".model")
 
 
 class LicenceRefused(EdgeError):
-    """The weights' licence is not on the recipe's allow-list."""
+    """The weights' licence is not on the recipe's allow-list, or not the one that is pinned."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Pin:
     revision: str
     #: Each file with its hash; ``None`` pins a file by the commit alone.
     sha256: Mapping[str, str | None]
-    #: ``"none"`` if the repo states none. Default: what its model card says.
+    #: ``"none"`` if the repo states none. Default: what its model card says. The card, where
+    #: it states a licence, must agree.
     licence: str | None = None
 
     def __post_init__(self) -> None:
@@ -54,6 +55,11 @@ class Pin:
         stated = self._card_licence(local)
         if stated is not None or self.licence is None:
             self._allow(stated or "none", licences)
+        if stated and self.licence and _contradicts(self.licence, stated):
+            raise LicenceRefused(
+                f"the pin of {self.repo} gives the licence {self.licence}, but its model card "
+                f"says {stated}; correct the pin, or leave its licence out"
+            )
         for name, expected in self.sha256.items():
             path = self._file(name, local)
             verify(path, expected, f"{name} of {self.repo}")
@@ -73,12 +79,22 @@ class Pin:
             )
 
     def _card_licence(self, local: Path | None) -> str | None:
+        """What the model card states, or ``None`` if it states nothing or there is none."""
         try:
-            return _licence_in(self._file(_CARD, local, cached_only=self.licence is not None))
+            return _licence_in(self._file(_CARD, local))
+        except Unavailable as error:
+            if local is not None:
+                return None
+            # Offline, a declared licence stands for files that were downloaded without their card.
+            if _lacked_by_repo(error.__cause__) or (self.licence is not None and self._cached()):
+                return None
+            raise
+
+    def _cached(self) -> bool:
+        try:
+            return all(self._file(name, None, cached_only=True) for name in self.sha256)
         except Unavailable:
-            if self.licence is None and local is None:
-                raise
-            return None
+            return False
 
     def _file(self, name: str, local: Path | None, *, cached_only: bool = False) -> Path:
         if local is not None:
@@ -121,8 +137,28 @@ def pin_for(repo: str, revision: str = "main") -> Pin:
     return Pin(repo, folder.name, files, licence or "none")
 
 
+def _contradicts(declared: str, stated: str) -> bool:
+    """A card may name several licences or only a family, such as ``bsd``. ``none`` claims none."""
+    declared, stated = declared.lower(), stated.lower()
+    if declared in ("none", stated) or stated in ("other", "unknown"):
+        return False
+    return not any(f"{declared}-".startswith(f"{one}-") for one in stated.split(" and "))
+
+
+def _lacked_by_repo(error: BaseException | None) -> bool:
+    """Whether the hub answered that the repo has no such file, as opposed to not answering."""
+    errors = _hub().errors
+    return isinstance(error, errors.EntryNotFoundError) and not isinstance(
+        error, errors.LocalEntryNotFoundError
+    )
+
+
 def _licence_in(card: Path) -> str | None:
-    licence = (_hub().metadata_load(card) or {}).get("license")
+    hub = _hub()
+    try:
+        licence = (hub.metadata_load(card) or {}).get("license")
+    except Exception as error:
+        raise EdgeError(f"cannot read the model card {card} ({_gist(error)})") from error
     return " and ".join(licence) if isinstance(licence, list) else licence
 
 
