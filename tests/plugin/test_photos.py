@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 from pytest_edgeconform import photo_folder
 from pytest_edgeconform.errors import EdgeError
@@ -46,3 +46,39 @@ def test_sixteen_bits_give_the_same_pixels_as_eight(folder):
     Image.fromarray((grey * 257).astype(np.uint16)).save(folder / "sixteen.png")
     found = photo_folder(folder)
     np.testing.assert_array_equal(found["sixteen"].pixels(4), found["eight"].pixels(4))
+
+
+@pytest.mark.parametrize("suffix", ["tif", "TIFF", "gif", "ppm", "jfif", "avif"])
+def test_every_format_that_pillow_reads(folder, suffix):
+    if suffix == "avif" and "avif" not in features.get_supported_modules():
+        pytest.skip("this Pillow has no AVIF")
+    Image.new("RGB", (6, 4), "blue").save(folder / f"dog.{suffix}")
+    (folder / "licence.pdf").write_text("no photo")
+    found = photo_folder(folder)
+    assert list(found) == ["dog", "pets/cat"]
+    np.testing.assert_allclose(found["dog"].image().getpixel((0, 0)), (0, 0, 255), atol=4)
+
+
+def test_a_photo_that_pillow_cannot_read_needs_a_copy(folder):
+    (folder / "IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(EdgeError, match=r"cannot read the photo .*IMG_1\.HEIC"):
+        photo_folder(folder)
+    Image.new("RGB", (6, 4)).save(folder / "IMG_1.jpg")
+    assert list(photo_folder(folder)) == ["IMG_1", "pets/cat"]
+
+
+def test_deep_tiffs_are_not_clipped(folder):
+    Image.fromarray(np.full((4, 6), 100 * 257, ">u2")).save(folder / "big_endian.tif")
+    Image.fromarray(np.full((4, 6), 0.5, np.float32)).save(folder / "float.tif")
+    found = photo_folder(folder)
+    assert found["big_endian"].image().getpixel((0, 0)) == (100, 100, 100)
+    with pytest.raises(EdgeError, match="save it with 8 or 16 bits"):
+        found["float"].image()
+
+
+def test_folders_behind_links_are_read_once(folder):
+    (album := folder / "album").mkdir()
+    (album / "linked").symlink_to(folder / "pets")
+    (album / "loop").symlink_to(album)
+    assert list(photo_folder(album)) == ["linked/cat"]
+    assert list(photo_folder(folder)) == ["pets/cat"]

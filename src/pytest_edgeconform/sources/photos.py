@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pytest_edgeconform.errors import UsageError, unknown
+from pytest_edgeconform.formats.folders import walk
 from pytest_edgeconform.sources.hashing import verify
 
 if TYPE_CHECKING:
@@ -20,7 +21,13 @@ if TYPE_CHECKING:
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 INDEX = "photos.toml"
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp")
+
+#: Formats that Pillow recognises, but which are no photos or need a decoder from elsewhere.
+_NOT_PHOTOS = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+#: Photos that Pillow reads only with a plugin, or in some of its builds.
+_NEED_A_PLUGIN = {".avif", ".heic", ".heif", ".hif", ".jxl", ".exr", ".hdr"} | {
+    f".{raw}" for raw in ("arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw")
+}
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,14 @@ class Photo:
                 image = ImageOps.exif_transpose(stored)
         except (OSError, Image.DecompressionBombError) as error:
             raise UsageError(f"cannot read the photo {self.path}: {error}") from error
-        if image.mode == "I;16":  # Pillow would clip it at 255.
-            image = image.point(lambda value: value / 256)
+        if image.mode.startswith(("I", "F")):  # Pillow would clip it at 255.
+            values = np.asarray(image)
+            if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+                raise UsageError(
+                    f"the photo {self.path} holds {values.dtype} values, whose white is not "
+                    "known; save it with 8 or 16 bits"
+                )
+            image = Image.fromarray((values >> 8).astype(np.uint8))
         image = image.convert("RGB")
         if self.crop:
             left, top, right, bottom = np.multiply(self.crop, image.size * 2).tolist()
@@ -71,16 +84,13 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
 def photo_folder(folder: str | Path, limit: int | None = None) -> dict[str, Photo]:
     """The photos in a folder and below it, by path without suffix, in sorted order.
 
+    A photo is a file in any format that Pillow reads. Links to folders are followed.
     An optional ``photos.toml`` has a table for each file, with its ``sha256`` and ``prompts``.
     """
     folder = Path(folder).expanduser()
-    paths = {
-        path.relative_to(folder).as_posix(): path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
-    }
+    paths = {path.relative_to(folder).as_posix(): path for path in _image_files(folder)}
     if not paths:
-        raise UsageError(f"{folder} is not a folder with photos ({', '.join(_SUFFIXES)})")
+        raise UsageError(f"{folder} is not a folder with photos, such as .png or .jpg files")
     entries = {name.replace("\\", "/"): entry for name, entry in _index(folder / INDEX).items()}
     for name, entry in entries.items():
         if name not in paths:
@@ -91,6 +101,23 @@ def photo_folder(folder: str | Path, limit: int | None = None) -> dict[str, Phot
         stem = name.removesuffix(path.suffix)
         photos[name if stem in photos else stem] = Photo(path, entries.get(name, _Entry()).prompts)
     return photos
+
+
+def _image_files(folder: Path) -> list[Path]:
+    """Raises for a photo that Pillow cannot read, unless a copy that it can read is beside it."""
+    files = sorted(p for p in walk(folder) if not p.name.startswith(".") and not p.is_dir())
+    formats = Image.registered_extensions()
+    # A JPEG with several pictures in it has a format of its own, which the JPEG reader opens.
+    readable = (Image.OPEN.keys() | {"MPO"}) - _NOT_PHOTOS
+    images = [path for path in files if formats.get(path.suffix.lower()) in readable]
+    stems = {path.with_suffix("") for path in images}
+    for path in files:
+        if path.suffix.lower() in _NEED_A_PLUGIN and path.with_suffix("") not in stems:
+            raise UsageError(
+                f"Pillow cannot read the photo {path}; save a copy beside it as "
+                f"{path.stem}.png, or register a Pillow plugin for {path.suffix} files"
+            )
+    return images
 
 
 def _index(path: Path) -> dict[str, _Entry]:
