@@ -1,7 +1,8 @@
 """A substitute for executor_runner, with its flags and files. It knows two programs.
 
 With two inputs it computes the known-answer program, and with one it doubles. The variable
-FAULT makes it fail in one of the ways of the real one.
+FAULT makes it fail in one of the ways of the real one. With IGNORE_OPTIONS set it takes a malformed
+WebGPU option, as a Vulkan build does.
 """
 
 import argparse
@@ -19,6 +20,8 @@ flags = parser.parse_args()
 with Path(sys.argv[0]).with_name("calls").open("a") as calls:
     print(json.dumps(vars(flags)), file=calls)
 
+if "bad_option" in flags.model_path and not os.environ.get("IGNORE_OPTIONS"):
+    sys.exit(1)
 fault = os.environ.get("FAULT")
 if fault != "garbage" and "known_answer" in flags.model_path:
     fault = None

@@ -11,7 +11,11 @@ import pytest
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU, webgpu_runner
 from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
-from pytest_edgeconform.backends.executorch.webgpu_runner import KNOWN_ANSWER, RUNNER_VARIABLE
+from pytest_edgeconform.backends.executorch.webgpu_runner import (
+    BAD_OPTION,
+    KNOWN_ANSWER,
+    RUNNER_VARIABLE,
+)
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError
@@ -63,7 +67,7 @@ def test_the_known_answer_comes_first_and_once(executable):
     opened(doubling(), executable)
     opened(doubling(), executable)
     files = [Path(call["model_path"]).name for call in calls(executable)]
-    assert files == [KNOWN_ANSWER.name] * 2 + ["built.pte"] * 2
+    assert files == [KNOWN_ANSWER.name] * 2 + [BAD_OPTION.name] + ["built.pte"] * 2
 
 
 def test_the_variable_names_a_runner_on_the_path(executable, monkeypatch):
@@ -92,6 +96,36 @@ def test_a_file_that_is_no_program_is_an_error(executable):
     executable.write_bytes(b"\0")
     with pytest.raises(UsageError, match=r"known-answer program: .* cannot be started"):
         opened(doubling(), executable)
+
+
+def test_the_two_known_programs_differ_in_the_length_of_one_option():
+    options = [pte.read(file).delegates()[0].details for file in (KNOWN_ANSWER, BAD_OPTION)]
+    values = [found["compile_specs"]["webgpu_record_q4gsw_decode_route"] for found in options]
+    assert values == [b"\0", b"\0\0"]
+    pairs = zip(KNOWN_ANSWER.read_bytes(), BAD_OPTION.read_bytes(), strict=True)
+    assert sum(one != other for one, other in pairs) == 1
+
+
+@pytest.mark.parametrize("text", ["", "WebGPU prepack: and Could not find ShaderInfo"])
+def test_a_vulkan_build_never_sees_the_model(executable, monkeypatch, text):
+    monkeypatch.setenv("IGNORE_OPTIONS", "1")
+    executable.write_text(f"{executable.read_text()}# {text}")
+    with pytest.raises(UsageError, match="no sign of being the WebGPU runtime"):
+        opened(doubling(), executable)
+    assert all("known_answer" in call["model_path"] for call in calls(executable))
+
+
+def test_a_runtime_without_the_option_is_known_by_its_text(executable, monkeypatch):
+    monkeypatch.setenv("IGNORE_OPTIONS", "1")
+    executable.write_text(f"{executable.read_text()}# WebGPU prepack: expected 2 args")
+    assert opened(doubling(), executable).level is Level.RUNTIME
+
+
+def test_the_runtime_is_known_behind_a_wrapper_script(executable):
+    wrapper = executable.with_name("wrapper")
+    wrapper.write_text(f'#!/bin/sh\nexec "{executable}" "$@"\n')
+    wrapper.chmod(0o755)
+    assert opened(doubling(), wrapper).level is Level.RUNTIME
 
 
 def test_a_runner_that_returns_garbage_never_sees_the_model(executable, monkeypatch):

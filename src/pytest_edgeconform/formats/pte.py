@@ -1,8 +1,11 @@
 """Reads an ExecuTorch program with neither torch nor executorch, and without its weights.
 
 A method's nodes are its CPU kernels and delegate calls. ``Graph.details["steps"]`` has them
-together with the moves and jumps between them. A value that is not a tensor, and is computed or
-passed at run time, is a ``Tensor`` of shape ``()`` with ``details["scalar"]`` set.
+together with the moves and jumps between them, and ``details["reserved"]`` is the bytes that the
+runtime allocates for the method. A value that is not a tensor, and is computed or passed at run
+time, is a ``Tensor`` of shape ``()`` with ``details["scalar"]`` set.
+
+A file that ExecuTorch's loader would refuse as corrupt is refused here too.
 """
 
 from __future__ import annotations
@@ -21,18 +24,21 @@ from pytest_edgeconform.formats.pte_data import (
     loader,
     named,
     segments,
+    stored_size,
 )
+from pytest_edgeconform.formats.pte_schemas import PROGRAM
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 _PAYLOADS = {vulkan.DELEGATE: vulkan.read, xnnpack.DELEGATE: xnnpack.read}
 _KERNEL, _DELEGATE, _MOVE, _JUMP, _FREE = range(1, 6)
-_TENSOR = 5
+_NONE, _TENSOR, _INTEGERS, _TENSORS, _OPTIONAL_TENSORS = 1, 5, 7, 10, 11
 #: The kinds of list that hold value indices, with the type of an index.
-_LISTS = {7: "q", 10: "i", 11: "i"}
+_LISTS = {_INTEGERS: "q", _TENSORS: "i", _OPTIONAL_TENSORS: "i"}
+_DYNAMISM = ("static", "bounded", "unbounded")
 _PLAIN: dict[int, tuple[str, Callable[[Table], Any]]] = {
-    1: ("none", lambda table: None),
+    _NONE: ("none", lambda table: None),
     2: ("int64", lambda table: table.scalar(0, "q")),
     3: ("bool", lambda table: table.scalar(0, "?", False)),
     4: ("float64", lambda table: table.scalar(0, "d", 0.0)),
@@ -60,7 +66,11 @@ def op_names() -> frozenset[str]:
 
 
 def read(path: Path, data_files: Sequence[Path] = ()) -> Model:
-    """``details`` lists the kernels under ``operators``, and any ``missing_data`` by key."""
+    """``details`` lists the kernels under ``operators``, and any ``missing_data`` by key.
+
+    It has a ``schema_version`` other than 0, and ``old_constants`` for a file with no segment for
+    its constants.
+    """
     with mapped(path) as file:
         program = _Program(file, data_files)
         methods = {}
@@ -74,7 +84,21 @@ def read(path: Path, data_files: Sequence[Path] = ()) -> Model:
         details: dict[str, Any] = {"operators": sorted(program.operators)}
         if program.data.missing:
             details["missing_data"] = list(program.data.missing)
+        details |= program.oddities
         return Model(path, "pte", file.span.size, methods, tuple(program.data.used), details)
+
+
+def _header(file: File) -> tuple[Span, int]:
+    """The flatbuffer, and where the segments start. A file with no segments may have no header."""
+    whole = file.span
+    if file.magic(whole, 8) != b"eh00":
+        return whole, 0
+    length, size, base, segment_size = file.unpack(whole, "<12xIQQQ", "the header")
+    if length < 24:
+        raise Corrupt(f"its header has the impossible length {length}")
+    if length >= 32 and base and segment_size:  # Older headers end before this size.
+        whole.part(base, segment_size, "the data that its header announces")
+    return whole.part(0, size, "the program"), base
 
 
 class _Program:
@@ -83,18 +107,23 @@ class _Program:
     def __init__(self, file: File, data_files: Sequence[Path]) -> None:
         self.file = file
         self.operators: set[str] = set()
-        span, base = file.span, 0
-        if file.magic(span, 8) == b"eh00":
-            size, base = file.unpack(span, "<16xQQ", "the header")
-            span = span.part(0, size, "the program")
+        span, base = _header(file)
         self.root = root = file.root(span, b"ET12")
+        PROGRAM.verify(file, span)
         self._segments = segments(file, base, root.tables(4))
         self.data = NamedData(span.path, named(root.tables(7), self._segments), data_files)
         self._inline = [table.span(0) for table in root.tables(3)]
         shared = root.table(5)
-        self.constants = (self._parts(shared) if shared else []) or [
-            table.span(0) for table in root.tables(2)
-        ]
+        apart, inline = self._parts(shared) if shared else [], root.tables(2)
+        if apart and inline:
+            raise Corrupt("it has constants both in a segment and inline")
+        self.constants = apart or [table.span(0) for table in inline]
+        #: What sets the file apart from those that ExecuTorch writes today.
+        self.oddities: dict[str, Any] = {}
+        if version := root.scalar(0, "I"):
+            self.oddities["schema_version"] = version
+        if not (shared and shared.vector(1, "Q")):
+            self.oddities["old_constants"] = True
         self.states = [self._parts(table) for table in root.tables(6)]
 
     def _parts(self, table: Table) -> list[Span]:
@@ -107,9 +136,8 @@ class _Program:
 
     def delegate(self, table: Table, name: str) -> Delegate:
         backend, reference = table.string(0), table.table(1)
-        if reference is None:
-            raise Corrupt(f"the delegate of {name} has no payload")
-        places = self._segments if reference.scalar(0, "b") else self._inline
+        assert reference  # The verifier requires it.
+        places = pick((self._inline, self._segments), reference.scalar(0, "b"), "payload location")
         span = pick(places, reference.scalar(1, "I"), "payload")
         specs = {spec.string(0): spec.blob(1) for spec in table.tables(2)}
         reader = _PAYLOADS.get(backend)
@@ -123,15 +151,26 @@ class _Method:
     def __init__(self, program: _Program, plan: Table) -> None:
         self._program, self._plan, self._name = program, plan, plan.string(0)
         self._entries = [entry.union(0) for entry in plan.tables(2)]
+        if "\0" in self._name:
+            raise Corrupt("a method's name is garbled")
+        # Tensors are planned into blocks of memory, numbered from 1.
+        self._arenas = dict(enumerate(plan.vector(8, "q")[1:], 1))
+        if any(size < 0 for size in self._arenas.values()):
+            raise Corrupt(f"{self._name} plans a negative amount of memory")
         self._tensors = {
             index: self._tensor(table, index)
             for index, (kind, table) in enumerate(self._entries)
             if kind == _TENSOR
         }
+        # The runtime parses every value, whether or not an instruction uses it.
+        for index, (kind, table) in enumerate(self._entries):
+            if kind != _TENSOR and kind not in _PLAIN:
+                self._check_list(index, kind, table)
         self._kernels = [
             ".".join(filter(None, (table.string(0), table.string(1)))) for table in plan.tables(6)
         ]
         self._delegates = plan.tables(7)
+        self._uncalled = dict(enumerate(self._delegates))
         program.operators.update(self._kernels)
 
     def graph(self) -> Graph:
@@ -140,12 +179,18 @@ class _Method:
         )
         self._written = set(inputs)
         steps: list[Node | Move | Jump | None] = []
-        for chain in self._plan.tables(5):
+        if not (chains := self._plan.tables(5)):
+            raise Corrupt(f"{self._name} has no chain of instructions")
+        for chain in chains:
             start, instructions = len(steps), chain.tables(2)
             for instruction in instructions:
                 steps.append(self._step(instruction, len(steps), start, len(instructions)))
         nodes = tuple(step for step in steps if isinstance(step, Node))
-        return Graph(self._name, inputs, outputs, nodes, {"steps": tuple(steps)})
+        # The runtime starts every delegate, whether or not an instruction calls it.
+        for table in self._uncalled.values():
+            self._program.delegate(table, self._name)
+        details = {"steps": tuple(steps), "reserved": sum(self._arenas.values())}
+        return Graph(self._name, inputs, outputs, nodes, details)
 
     def _step(
         self, instruction: Table, index: int, start: int, count: int
@@ -165,6 +210,7 @@ class _Method:
             destination = pick(range(count + 1), table.scalar(1, "i"), "instruction")
             return Jump(self._variable(first), start + destination)
         if kind == _FREE:
+            pick(self._entries, first, "value")
             return None
         raise Corrupt(f"it has an instruction of the unknown kind {kind}")
 
@@ -180,6 +226,7 @@ class _Method:
 
     def _delegate(self, name: str, index: int, indices: Sequence[int]) -> Node:
         delegate = self._program.delegate(pick(self._delegates, index, "delegate"), name)
+        self._uncalled.pop(index, None)
         args = tuple(map(self._variable, indices))
         # The file does not say where the inputs end. A payload does; otherwise the outputs are
         # the trailing values that nothing has written yet.
@@ -190,18 +237,27 @@ class _Method:
             split = known[-1] + 1 if known else 0
         return Node(name, "delegate", args[:split], args[split:], args, delegate=delegate)
 
-    def _argument(self, index: int, nested: bool = False) -> Any:
+    def _check_list(self, index: int, kind: int, table: Table) -> None:
+        if kind not in _LISTS:
+            raise Corrupt(f"it has a value of the unknown kind {kind}")
+        for item in table.vector(0, _LISTS[kind]):
+            if item == -1 and kind == _OPTIONAL_TENSORS:
+                continue
+            held = pick(self._entries, item, "value")[0]
+            if held in _LISTS:
+                raise Corrupt("a list holds a list, past the limit on nesting")
+            absent = held == _NONE and kind == _OPTIONAL_TENSORS
+            if kind != _INTEGERS and not (item < index and (held == _TENSOR or absent)):
+                raise Corrupt(f"a list of tensors holds value {item}, which is no earlier tensor")
+
+    def _argument(self, index: int) -> Any:
         if index in self._tensors:
             return self._tensors[index]
         kind, table = pick(self._entries, index, "value")
         if kind in _PLAIN:
             return _PLAIN[kind][1](table)
-        if kind not in _LISTS:
-            raise Corrupt(f"it has a value of the unknown kind {kind}")
-        if nested:
-            raise Corrupt("a list holds a list, past the limit on nesting")
         items = table.vector(0, _LISTS[kind])
-        return [None if item == -1 else self._argument(item, nested=True) for item in items]
+        return [None if item == -1 else self._argument(item) for item in items]
 
     def _variable(self, index: int) -> Tensor:
         """The value as a tensor, even if it is a number: from here on it has an identity."""
@@ -218,15 +274,18 @@ class _Method:
             raise Corrupt(f"a tensor has the unknown data type {code}")
         dtype, sizes = SCALAR_TYPES[code][0], checked_shape(table.vector(2, "i"))
         order, row_major = table.vector(3, "B"), tuple(range(len(sizes)))
-        if order and sizes and tuple(sorted(order)) != row_major:
+        if tuple(sorted(order)) != row_major:
             raise Corrupt(f"a tensor of rank {len(sizes)} has the dimension order {list(order)}")
+        if offset := table.scalar(1, "i"):
+            raise Corrupt(f"a tensor has the storage offset {offset}, which no runtime takes")
         tensor = Tensor(f"%{index}", dtype, sizes)
-        if order and sizes and order != row_major:
+        if order != row_major:
             tensor.dim_order = order
-        if dynamism := table.scalar(8, "b"):
-            tensor.shape = ("?",) * len(sizes)
-            tensor.bounds = sizes if dynamism == 1 else None
         details: dict[str, Any] = {"id": index}
+        if (dynamism := pick(_DYNAMISM, table.scalar(8, "b"), "kind of shape")) != "static":
+            tensor.shape = ("?",) * len(sizes)
+            tensor.bounds = sizes if dynamism == "bounded" else None
+            details["unbounded"] = dynamism == "unbounded"
         place, extra = table.table(6), table.table(9)
         if extra and (name := extra.string(1)):
             details["buffer"] = name
@@ -235,10 +294,17 @@ class _Method:
             tensor.load = load
         else:
             # Tensors with the same place share memory: a view and its base, or a mutable buffer.
-            details["place"] = tuple(place.scalar(field, "I") for field in range(3))
+            details["place"] = self._place(place, stored_size(dtype, sizes))
             details["initial"] = load
         tensor.details = details
         return tensor
+
+    def _place(self, table: Table, size: int) -> tuple[int, int]:
+        """The block of planned memory that a tensor of ``size`` bytes lies in, and its offset."""
+        arena, offset = table.scalar(0, "I"), table.scalar(1, "I") | table.scalar(2, "I") << 32
+        if offset + size > self._arenas.get(arena, -1):
+            raise Corrupt(f"a tensor lies outside the memory that {self._name} plans")
+        return arena, offset
 
     def _contents(
         self, table: Table, tensor: Tensor, sizes: tuple[int, ...], planned: bool

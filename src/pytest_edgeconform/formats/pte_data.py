@@ -56,13 +56,16 @@ def checked_shape(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return sizes
 
 
+def stored_size(dtype: str, shape: tuple[int, ...]) -> int:
+    return math.prod(shape) * int(_STORED[dtype][1:])
+
+
 def loader(
     span: Span, dtype: str, shape: tuple[int, ...], dim_order: tuple[int, ...] | None = None
 ) -> Callable[[], Array]:
     """A ``Tensor.load`` for the start of ``span``. Types that numpy lacks come as their bits."""
-    stored = _STORED[dtype]
-    span = span.part(0, math.prod(shape) * int(stored[1:]), "a constant")
-    return partial(_load, span, stored, shape, dim_order or tuple(range(len(shape))))
+    span = span.part(0, stored_size(dtype, shape), "a constant")
+    return partial(_load, span, _STORED[dtype], shape, dim_order or tuple(range(len(shape))))
 
 
 def _load(span: Span, stored: str, shape: tuple[int, ...], order: tuple[int, ...]) -> Array:

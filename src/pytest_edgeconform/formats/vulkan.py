@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table, pick
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.pte_data import NamedData, checked_shape, loader
+from pytest_edgeconform.formats.pte_schemas import VULKAN
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -20,6 +21,8 @@ DELEGATE = "VulkanBackend"
 
 _DTYPES = ("bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64")
 _DEFAULT, _UNSET = 255, 127
+#: The bytes of a payload's header, and the offset that stands for a constant kept by name.
+_HEADER, _BY_NAME = 30, 2**64 - 1
 _STORAGE = {0: "buffer", 1: "texture_3d", 2: "texture_2d", _DEFAULT: "default"}
 _LAYOUTS = {
     0: "width_packed",
@@ -68,13 +71,21 @@ def read(file: File, span: Span, name: str, data: NamedData) -> Graph:
     if file.magic(span) != b"VH00":
         raise Corrupt(f"the payload of {name} does not have Vulkan's header")
     graph, inline = sections(file, span)
+    (length,) = file.unpack(span, "<8xH", "a payload's header")
+    if not _HEADER <= length <= graph.start - span.start or graph.start + graph.size > inline.start:
+        raise Corrupt(f"the parts of the payload of {name} overlap")
     root = file.root(graph, b"VK00")
+    VULKAN.verify(file, graph)
     constants = root.tables(5)
     values: list[Any] = []
-    for index, entry in enumerate(root.tables(2)):
+    entries = root.tables(2)
+    for index, entry in enumerate(entries):
         kind, table = entry.union(0)
         if kind == _TENSOR:
-            values.append(_tensor(table, index, constants, inline, data))
+            values.append(tensor := _tensor(table, index, constants, inline, data))
+            # The runtime makes a buffer for every number up to the largest.
+            if (memory := tensor.details["memory"]) >= len(entries):
+                raise Corrupt(f"a payload of {len(entries)} values uses the buffer {memory:,}")
         elif kind == _VALUE_LIST:
             items = [pick(values, item, "earlier value") for item in table.vector(0, "i")]
             if any(isinstance(item, list) for item in items):
@@ -128,10 +139,10 @@ def _tensor(
     load: Callable[[], Array] | None = None
     if (constant := table.scalar(2, "i")) >= 0:
         entry = pick(constants, constant, "constant")
-        size, key = entry.scalar(1, "Q"), entry.string(2)
+        offset, size, key = entry.scalar(0, "Q"), entry.scalar(1, "Q"), entry.string(2)
         details |= {"nbytes": size, "key": key or None}
-        if key:
+        if key and offset == _BY_NAME:
             load = data.loader(key, dtype, shape)
         else:
-            load = loader(inline.part(entry.scalar(0, "Q"), size, "a constant"), dtype, shape)
+            load = loader(inline.part(offset, size, "a constant"), dtype, shape)
     return Tensor(f"%{index}", dtype, shape, load=load, details=details)

@@ -17,6 +17,12 @@ _UNKNOWN_NODE = Finding(
     "an XNNPACK payload has a kind of node that is newer than this profile",
     "load it on the runtime that you ship",
 )
+_UNBOUNDED = Finding(
+    Kind.REFUSED,
+    "executorch.unbounded-shape",
+    "a tensor has a dynamic shape with no upper bound, which the runtime does not load",
+    "give each dynamic dimension a max when you export",
+)
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,28 @@ def xnnpack(settings: Mapping[str, object]) -> Runtime:
 
 
 def program_findings(model: Model, delegates: Collection[str]) -> list[Finding]:
-    """Weights that are nowhere, delegates other than ``delegates``, and ops with no kernel."""
-    findings = list(data_findings(model))
+    """What keeps a program from loading, delegates other than ``delegates`` among it."""
+    findings = [*_layout_findings(model), *data_findings(model)]
     for node in model.nodes(delegated=False):
         if node.delegate and node.delegate.id not in delegates:
             findings.append(foreign_delegate(node))
         elif not node.delegate and node.attributes["kernel"] not in pte_ops.stock_kernels():
             findings.append(missing_kernel(node))
+        if any(tensor.details.get("unbounded") for tensor in node.tensors()):
+            findings.append(_UNBOUNDED.at(node))
     unknown = (node for node in model.nodes() if node.op.startswith(xnnpack_format.UNKNOWN))
     findings += (_UNKNOWN_NODE.at(node) for node in unknown)
     return findings
+
+
+def _layout_findings(model: Model) -> Iterator[Finding]:
+    remedy = "export it again, with the version of ExecuTorch that you ship"
+    if version := model.details.get("schema_version"):
+        message = f"it has the schema version {version}, and this runtime reads only version 0"
+        yield Finding(Kind.REFUSED, "executorch.schema-version", message, remedy)
+    if model.details.get("old_constants"):
+        message = "it has no segment for its constants, and this runtime reads no older layout"
+        yield Finding(Kind.REFUSED, "executorch.old-constants", message, remedy)
 
 
 def data_findings(model: Model) -> Iterator[Finding]:

@@ -94,11 +94,21 @@ class BindingsRunner:
         except WorkerError as error:
             if error.type_name != "RuntimeError":
                 raise
-            reasons = list(dict.fromkeys(_LOG_LINE.findall(self.log[start:])))[:6]
+            reasons = logged_reasons(self.log[start:])
             finding = Finding(Kind.REFUSED, rule, "\n".join([f"{what}: {error}", *reasons]))
             place = re.search(r"instruction (?:0:)?(\d+)", "\n".join(reasons))
             at = [n for n in self._model.nodes() if place and n.id == f"{method}/{place[1]}"]
             raise Refused([finding.at(at[0]) if at else finding]) from None
+
+
+def logged_reasons(log: str) -> list[str]:
+    """The first errors in the runtime's log, without their times and places."""
+    return list(dict.fromkeys(_LOG_LINE.findall(log)))[:6]
+
+
+def installed() -> bool:
+    """Whether the bindings are there, with the torch whose libraries they link."""
+    return all(map(importlib.util.find_spec, ("torch", "executorch")))
 
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> BindingsRunner:
@@ -115,7 +125,7 @@ def registered_backends(env: Mapping[str, str] | None = None) -> list[str]:
 def _start(
     env: Mapping[str, str] | None, preload: Sequence[str], modules: Sequence[str], timeout: float
 ) -> Worker:
-    if not all(map(importlib.util.find_spec, ("torch", "executorch"))):
+    if not installed():
         hint = install_hint("executorch")
         raise Unavailable(f"running a .pte needs ExecuTorch's bindings; install them with: {hint}")
     return Worker(

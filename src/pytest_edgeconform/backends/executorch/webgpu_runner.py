@@ -8,13 +8,14 @@ import mmap
 import os
 import shutil
 import warnings
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pytest_edgeconform.backends.executorch import loader
 from pytest_edgeconform.backends.executorch.bindings import BindingsRunner
 from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
@@ -29,11 +30,15 @@ if TYPE_CHECKING:
 
 RUNNER_VARIABLE = "EDGECONFORM_WEBGPU_RUNNER"
 
-#: ``relu(a @ b) - a`` for two float32[4,4] inputs, lowered with ``WebGPUPartitioner``.
+#: ``relu(a @ b) - a`` for two float32[4,4] inputs, lowered with ``WebGPUPartitioner``. It gives the
+#: compile option ``webgpu_record_q4gsw_decode_route`` its default value, one zero byte.
 KNOWN_ANSWER = Path(__file__).with_name("webgpu_known_answer.pte")
+#: The same, but for the option's length of two. The WebGPU runtime refuses that; Vulkan's never
+#: looks at the option.
+BAD_OPTION = KNOWN_ANSWER.with_stem("webgpu_known_answer_bad_option")
 
-#: Text that only the WebGPU runtime has. The Vulkan runtime registers the same delegate id.
-_MARK = b"WebGPU prepack: "
+#: Text that only the WebGPU runtime has, and text that only Vulkan's has.
+_MARK, _VULKAN_MARK = b"WebGPU prepack: ", b"Could not find ShaderInfo"
 _DEVICE_ERROR = "WebGPU device error"
 
 
@@ -83,11 +88,8 @@ class ProcessRunner(RealRunner):
         self._model = model
 
     def open_lasting(self) -> Runner:
-        return _reference(
-            self._model,
-            "executor_runner keeps no state between runs, so the A, B, A check",
-            "leave that check out",
-        )
+        purpose = "executor_runner keeps no state between runs, so the A, B, A check"
+        return _reference(purpose, "leave that check out")(self._model)
 
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
@@ -104,12 +106,14 @@ def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
             return RealRunner(model, None)
         message = f"using the reference executor: the WebGPU runtime in your bindings {failure}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return _reference(
-        model, "running for webgpu", "name an executor_runner with the setting runner"
-    )
+    with loader.asking(model):
+        reference = _reference(
+            "running for webgpu", "name an executor_runner with the setting runner"
+        )
+    return reference(model)
 
 
-def _reference(model: Model, purpose: str, alternative: str) -> Runner:
+def _reference(purpose: str, alternative: str) -> Callable[[Model], Runner]:
     try:
         from pytest_edgeconform.backends.executorch.reference import ReferenceRunner
     except ImportError as error:
@@ -117,26 +121,35 @@ def _reference(model: Model, purpose: str, alternative: str) -> Runner:
             f"{purpose} needs torch ({error}); install it with: "
             f"{install_hint('executorch')}, or {alternative}"
         ) from error
-    return ReferenceRunner(model)
+    return ReferenceRunner
 
 
 def bindings_have_runtime() -> bool:
     """Looks into the package's libraries, which is much quicker than importing it."""
+    return _any_has(_libraries(), _MARK)
+
+
+def _libraries() -> list[Path]:
     spec = importlib.util.find_spec("executorch")
-    return any(
-        _marked(library)
+    return [
+        library
         for package in (spec and spec.submodule_search_locations) or ()
         for folder in ("lib", "extension/pybindings")
         for library in Path(package, folder).glob("*")
-        if {".so", ".dylib"} & set(library.suffixes)
-        and library.is_file()
-        and library.stat().st_size
-    )
+        if {".so", ".dylib"} & set(library.suffixes) and library.is_file()
+    ]
 
 
-def _marked(library: Path) -> bool:
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(_MARK) >= 0
+def _any_has(files: Sequence[Path], text: bytes) -> bool:
+    for path in files:
+        with (
+            suppress(OSError, ValueError),  # It cannot be read, or it is empty.
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            if data.find(text) >= 0:
+                return True
+    return False
 
 
 @functools.cache
@@ -149,6 +162,26 @@ def _failure(executable: Path | None) -> str:
             (answer,) = runner.run([left, right], "forward")
     except EdgeError as error:
         return f"cannot run a known-answer program: {error}"
-    if np.array_equal(answer, np.maximum(left @ right, 0) - left):
+    if not np.array_equal(answer, np.maximum(left @ right, 0) - left):
+        return f"gets a known-answer program wrong, as it does with no usable GPU; {DRIVER_ADVICE}"
+    if _is_webgpu(executable):
         return ""
-    return f"gets a known-answer program wrong, as it does with no usable GPU; {DRIVER_ADVICE}"
+    return (
+        "gives no sign of being the WebGPU runtime: it ignores an option that this runtime checks, "
+        "as a Vulkan build does; build it with EXECUTORCH_BUILD_WEBGPU=ON and "
+        "EXECUTORCH_BUILD_VULKAN=OFF"
+    )
+
+
+def _is_webgpu(executable: Path | None) -> bool:
+    """Tells it from a Vulkan build, which runs the same files under the same delegate id.
+
+    Behaviour shows through a wrapper script and a shared library. The text in the binary is for a
+    version of the runtime that does not have the option.
+    """
+    try:
+        RealRunner(pte.read(BAD_OPTION), executable).close()
+    except Refused:
+        return True
+    files = [executable] if executable else _libraries()
+    return _any_has(files, _MARK) and not _any_has(files, _VULKAN_MARK)
