@@ -11,12 +11,9 @@ from tests.webgpu.twins import resize
 from tools.probe_webgpu import golden_verdict, static_verdict, unpack
 
 #: Wrong on their own data only.
-DATA = {
-    *("floor_div", "gn_offset", "idx_neg", "pow0", "pow_t_const", "pow_t_zero"),
-    *("q_g4_big", "q_q_127", "sdpa_mask_min", "sdpa_mask_row"),
-}
+DATA = {"gn_offset", "idx_neg", "pow_t_zero", "q_g4_big", "sdpa_mask_min", "sdpa_mask_row"}
 #: Wrong below the largest size, on an axis that the file does not mark as the dynamic one.
-SIZES = {"d_and", "d_unsq"}
+SIZES = {"d_unsq"}
 #: Changed by the lowering, so that the file is a sound program for other numbers.
 LOWERING = {"addmm_t_ab", "k_offset", "q_add_alpha"}
 #: Right at the size that was tried, and given a wrong shape at others.

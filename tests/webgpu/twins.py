@@ -1,6 +1,7 @@
 """For each rule, programs that break it, each with a twin that differs only in that respect."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from tests.webgpu.graphs import (
     bools,
@@ -98,6 +99,34 @@ def returning_a_constant(user):
     return model
 
 
+def skip(join):
+    """``join`` of a dynamic input and of what a chain of ops makes of it."""
+
+    def make(depth):
+        chain = [x := f32(8, 4, 4)]
+        chain += [replace(x) for _ in range(depth)]
+        nodes = [op("tanh", *pair) for pair in pairwise(chain)]
+        return program(*nodes, join(x, chain[-1], replace(x)), inputs=dynamic, outputs=dynamic)
+
+    return make
+
+
+def with_constant(name, *args, before="neg"):
+    return lambda value: program(
+        op(before, f32(4), x := f32(4)), op(name, x, constant(value), *args, f32(4))
+    )
+
+
+def q4_linear(width=16, groups=4):
+    """Lowering pads the weights to a multiple of 8 inputs."""
+    weights, scales = tensor("uint8", 8, -(-width // 8) * 4), f32(groups, 8)
+    return op("et_vk:linear_q4gsw", f32(3, width), weights, scales, 4, None, f32(3, 8))
+
+
+def dynamic_bools(shape):
+    return program(binary("logical_and")(bools(*shape)), inputs=dynamic, outputs=dynamic)
+
+
 # Every op
 twins("unregistered-op", lambda name: unary(name)(f32(4)), "log10", "exp")
 twins("unjudged", lambda name: unary(name)(f32(4)), "et_vk:adamw_step", "exp")
@@ -153,6 +182,16 @@ twins(
     -2,
     2,
 )
+twins("pow-negative-base", with_constant("pow.Tensor_Tensor"), 2, 0.5)
+twins(
+    "pow-negative-base",
+    lambda before: with_constant("pow.Tensor_Tensor", before=before)(3),
+    "tanh",
+    "relu",
+)
+twins("pow-zero-base", lambda power: unary("pow.Tensor_Scalar", power)(f32(4)), 0, 2)
+for exact in (3, 2.5, 2**-20):
+    twins("floor-divide-rounding", with_constant("div.Tensor_mode", "floor"), 0.1, exact)
 
 # Movement
 twins("mixed-dtypes", lambda y: op("cat", [f32(4), y], 0, f32(8)), i32(4), f32(4))
@@ -236,7 +275,9 @@ twins(
 # Quantized ops
 twins("packed-bytes", quantize, 6, 8)
 twins("packed-bytes", q8_conv, 6, 4)
-twins("quantized-range", lambda least: quantize(least=least), -8, -128)
+twins("quantized-range", lambda least: quantize(least=least), -127, -128)
+twins("quantized-width", q4_linear, 12, 16)
+twins("quantized-form", lambda groups: q4_linear(groups=groups), 3, 4)
 twins("quantized-form", lambda activation: q8_conv(activation=activation), "relu", "none")
 twins("quantized-form", lambda groups: q8_conv(groups=groups), 2, 1)
 twins("quantized-form", lambda channels: q8_conv(channels=channels), 3, 4)
@@ -245,6 +286,7 @@ twins("quantized-form", lambda channels: q8_conv(channels=channels), 3, 4)
 twins("io-count", relu_with("inputs"), lambda _: None, replace)
 twins("constant-output", returning_a_constant, "et_vk:prepack", "relu")
 twins("io-dtype", relu_with("inputs"), lambda x: tensor("float64", *x.shape), replace)
+twins("io-shape", relu_with("outputs"), lambda _: f32(1, 2, 3, 5), replace)
 twins("input-layout", relu_with("inputs"), channels_last, replace)
 twins("output-layout", relu_with("outputs"), channels_last, replace)
 twins(
@@ -283,3 +325,11 @@ twins(
     (-1, 8),
 )
 twins("dynamic-unknown", lambda name: after_a_slice(name, 0.1), "leaky_relu", "pow.Tensor_Scalar")
+twins("dynamic-op", dynamic_bools, (1, 8), (8, 4))
+twins("dynamic-unknown", dynamic_bools, (8, 3), (6, 4))
+for join in (
+    lambda x, deep, out: op("add.Tensor", deep, x, 1, out),
+    lambda x, deep, out: op("where.self", constant([True], "bool"), x, deep, out),
+    lambda x, deep, out: op("bmm", x, deep, out),
+):
+    twins("dynamic-join", skip(join), 2, 1)

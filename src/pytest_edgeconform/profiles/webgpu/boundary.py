@@ -21,6 +21,11 @@ _DTYPE = refused(
     "copies tensors only, and converts none but int64, which it narrows to int32",
     "pass float32, integer or bool tensors, and keep each size within one delegate",
 )
+_SHAPE = refused(
+    "io-shape",
+    "cannot copy between tensors of different shapes",
+    "export it again, since lowering does not write such a file",
+)
 _CONSTANT = refused(
     "constant-output",
     "keeps no buffer for a constant that it only prepacks, and crashes on reading it",
@@ -61,6 +66,10 @@ def findings(call: Node, payload: Graph) -> Iterator[Finding]:
             same = tensor.dtype == copy.dtype != "float16"
             if not same and (tensor.dtype, copy.dtype) not in _CONVERTED:
                 yield _DTYPE.at(call, f"has {tensor.dtype} as {side} {position}")
+            elif not tensor.bounds and dims(tensor) != dims(copy):
+                yield _SHAPE.at(
+                    call, f"has {tensor} as {side} {position}, for its payload's {copy}"
+                )
             if _order(tensor) and not _layout_blind(call, payload):
                 yield layout.at(call, f"has {tensor} as {side} {position}, which is not row-major")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pytest_edgeconform.profiles.webgpu.common import (
     STRIDED,
     WHOLE_WORDS,
@@ -12,6 +14,7 @@ from pytest_edgeconform.profiles.webgpu.common import (
     typed,
 )
 from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refused, wrong
+from pytest_edgeconform.profiles.webgpu.signs import non_negative
 
 
 @refused(
@@ -40,8 +43,34 @@ def _floor(call: Call) -> str | bool:
     "signed_pow",
 )
 def _negative_base(call: Call) -> str | bool:
-    base = call.constant(0)
-    return base is not None and bool(base.min() < 0) and "has a constant base that is negative"
+    if (base := call.constant(0)) is not None:
+        return bool(base.min() < 0) and "has a constant base that is negative"
+    # With any other exponent PyTorch gives NaN too, so the model must keep its base positive.
+    whole = (power := call.constant(1)) is not None and bool((power % 1 == 0).all())
+    signed = whole and not non_negative(call.graph, call.arg(0))
+    return signed and "has a tensor of whole numbers as exponent, and a base that can be negative"
+
+
+@wrong(
+    "pow-zero-base",
+    "does not give 1 where the base is 0",
+    "write torch.ones_like(x) for x ** 0",
+)
+def _zero_power(call: Call) -> str | bool:
+    return call.arg(1) == 0 and "has the exponent 0"
+
+
+@wrong(
+    "floor-divide-rounding",
+    "rounds the quotient before the floor, and so gives one too many at multiples, as in 1 // 0.1",
+    "write torch.floor(a / b), which is what this runtime computes",
+)
+def _inexact_divisor(call: Call) -> str | bool:
+    divisor = call.constant(1) if call.numel(1) == 1 else None
+    if divisor is None or (value := divisor.item()) == float(f"{value:.7g}"):
+        return False
+    power_of_two = abs(math.frexp(value)[0]) == 0.5
+    return not power_of_two and f"divides by {value:g}, which float32 does not hold exactly"
 
 
 def _axes(call: Call) -> list[int]:
@@ -98,13 +127,13 @@ _FILLED = typed("float32", OUT)
 POINTWISE: Table = {
     **each("abs cos exp hardswish neg relu round rsqrt sigmoid sin sqrt tanh", _UNARY),
     **each("clamp hardtanh", _UNARY, scalars(1, float, int), scalars(2, float, int)),
-    **each("pow.Tensor_Scalar", _UNARY, scalars(1, float, int)),
+    **each("pow.Tensor_Scalar", _UNARY, scalars(1, float, int), _zero_power),
     **each("gelu", *floats(0, OUT)),
     **each("leaky_relu", *floats(0, OUT), scalars(1, float, int)),
     **each("add.Tensor sub.Tensor mul.Tensor div.Tensor", *floats(0, 1, OUT), STRIDED),
     **each("minimum", *_BINARY),
     **each("pow.Tensor_Tensor", *_BINARY, _negative_base),
-    **each("div.Tensor_mode", _floor, *_BINARY),
+    **each("div.Tensor_mode", _floor, *_BINARY, _inexact_divisor),
     **each("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar", *_COMPARISON, _INTEGERS),
     **each("ge.Scalar", *_COMPARISON, _NOT_SIGN_TEST),
     **each("eq.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor", typed("float32", 0, 1), _same_size),

@@ -15,11 +15,17 @@ from pytest_edgeconform.profiles.webgpu.common import (
     typed,
 )
 from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Check, Table, each, refused, wrong
+from pytest_edgeconform.profiles.webgpu.signs import non_negative
 
 _FORM = refused(
     "quantized-form",
     "has no quantized shader for that form",
     "leave this layer out of the quantization",
+)
+_WIDTH = refused(
+    "quantized-width",
+    "does not take the padding that lowering adds to such weights",
+    "pad the layer's inputs to a multiple of 8, or leave it out of the quantization",
 )
 
 
@@ -29,9 +35,32 @@ _FORM = refused(
     "quantize activations to the range -128 to 127, or clamp them first",
 )
 def _range(call: Call) -> str | bool:
-    # A symmetric range from -127 differs by one step, and only where values saturate.
     least, most = call.values(3, 4)
-    return (least > -127 or most < 127) and f"has the range {least} to {most}"
+    # A weight's scale is chosen so that it never passes -127.
+    source = call.constants.get(call.arg(0), call.arg(0))
+    unreached = least == -127 and (source.constant or non_negative(call.graph, source))
+    return (most < 127 or (least > -128 and not unreached)) and f"has the range {least} to {most}"
+
+
+def _packed_width(weight: int) -> Check:
+    """Two 4-bit weights share a byte, and a row has no room to spare."""
+
+    def test(call: Call) -> str | bool:
+        width, stored = call.shape(0)[-1], call.shape(weight)[1]
+        return stored != (width + 1) // 2 and f"has {width} inputs, and weights for {2 * stored}"
+
+    return _WIDTH(test)
+
+
+def _group_scales(scales: int) -> Check:
+    """Each group of inputs has a scale for each output. The group's size follows the scales."""
+
+    def test(call: Call) -> str | bool:
+        (groups, outputs, *_), size = call.shape(scales), call.arg(scales + 1)
+        few = groups * size < call.shape(0)[-1] or outputs < call.shape(OUT)[-1]
+        return few and f"has too few scales, {groups} by {outputs}, for groups of {size}"
+
+    return _FORM(test)
 
 
 @_FORM
@@ -169,13 +198,21 @@ TABLE: Table = {
         read_as(float, 1),
         read_as(int, 2),
     ),
-    **each("et_vk:linear_qcs4w", *floats(0, 2, OUT), *_weights(1), _channels(1, 0, -1, OUT)),
+    **each(
+        "et_vk:linear_qcs4w",
+        *floats(0, 2, OUT),
+        *_weights(1),
+        _channels(1, 0, -1, OUT),
+        _packed_width(1),
+    ),
     **each(
         "et_vk:linear_q4gsw",
         *floats(0, 2, 4, OUT),
         *_weights(1),
         _channels(1, 0, -1, OUT),
+        _packed_width(1),
         scalars(3, int),
+        _group_scales(2),
     ),
     **each(
         "et_vk:linear_dq8ca_q4gsw",
@@ -183,7 +220,9 @@ TABLE: Table = {
         typed("int8", 2),
         *_weights(3),
         _channels(3, 0, -1, OUT),
+        _packed_width(3),
         scalars(6, int),
+        _group_scales(5),
         _ROWS,
     ),
     **each(

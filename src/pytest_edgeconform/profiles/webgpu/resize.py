@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.profiles.webgpu.joins import late_joins
 from pytest_edgeconform.profiles.webgpu.movement import COPIES, copies
 from pytest_edgeconform.profiles.webgpu.rule import (
     Rule,
@@ -19,6 +20,7 @@ from pytest_edgeconform.profiles.webgpu.rule import (
     names,
     nbytes,
     numel,
+    refused,
     unverified,
     wrong,
 )
@@ -30,9 +32,14 @@ _GUESSED = wrong(
     "shrinks the first dimension that fits, whichever one has changed",
     "make the dynamic dimension the first that is longer than one, or export a fixed size",
 )
+_JOIN = refused(
+    "dynamic-join",
+    "passes a new size on by one op at a time, and fails here below the largest size",
+    _REMEDY,
+)
 _UNKNOWN = unverified(
     "dynamic-unknown",
-    "runs this op right only at the largest size, and the file does not say which sizes vary",
+    "can fail in this op below the largest size, and the file does not say which sizes vary",
     "export a fixed size, or run a golden at a smaller size on the real runtime",
 )
 
@@ -126,6 +133,23 @@ def findings(call: Node, payload: Graph) -> Iterator[Finding]:
                 yield _GUESSED.at(node, f"has a dynamic size within {node.outputs[0]}")
         elif _unfollowed(node, possible):
             yield _UNKNOWN.at(node, "may have a dynamic shape")
+        elif node.op in _PACKED and node.args[0] in possible:
+            yield from _in_words(node, node.args[0] in certain)
+    for node, sure in late_joins(payload, certain, possible):
+        found = "joins a dynamic shape with one that took two or more ops longer to get there"
+        yield (_JOIN if sure else _UNKNOWN).at(node, found)
+
+
+def _in_words(node: Node, varies: bool) -> Iterator[Finding]:
+    """A logical op takes bools in fours, so the fixed sizes must multiply to a multiple of 4."""
+    count, sizes = numel(node.args[0]), [size for size in dims(node.args[0]) if size > 1]
+    partial = [size for size in sizes if count // size % 4]
+    found = f"has bools of the dynamic shape {node.args[0]}, not always a multiple of 4 of them"
+    if varies and sizes and partial == sizes:
+        yield _FIXED.at(node, found)
+    elif partial and (sizes[0] in partial or max(sizes) in partial):
+        # The dimension that varies is as a rule the first or the longest.
+        yield _UNKNOWN.at(node, found)
 
 
 def _guess(largest: Shape, count: int) -> Shape | None:
