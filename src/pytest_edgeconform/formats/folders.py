@@ -24,10 +24,16 @@ def walk(start: Path, skip: Callable[[Path], bool] = lambda folder: False) -> It
             folders[:] = sorted(name for name in folders if not skip(Path(root, name)))
             yield from (Path(root, name) for name in (*sorted(files), *folders))
             links = filter(Path.is_symlink, (Path(root, name) for name in folders))
-            pending += (link for link in links if not leads_back(link))
+            pending += (link for link in links if not _leads_back(link))
 
 
-def leads_back(folder: Path) -> bool:
+def revisits(path: Path, start: Path) -> bool:
+    """Whether the way from ``start`` down to ``path`` passes through one folder twice."""
+    passed = [os.path.realpath(parent) for parent in path.parents if parent.is_relative_to(start)]
+    return len(set(passed)) < len(passed)
+
+
+def _leads_back(folder: Path) -> bool:
     """Whether ``folder`` is a link to a folder that holds it."""
     target = os.path.realpath(folder)
     above = Path(os.path.abspath(folder)).parents
