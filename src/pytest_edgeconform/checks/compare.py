@@ -11,7 +11,8 @@ import numpy as np
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Measurement
 from pytest_edgeconform.checks.metrics import peak, ratio
-from pytest_edgeconform.checks.tolerance import Tolerance, limits_for
+from pytest_edgeconform.checks.parts import HALF, SINGLE, worst_part
+from pytest_edgeconform.checks.tolerance import Tolerance, error_limit, limits_for, part_limit
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -23,6 +24,10 @@ Outputs: TypeAlias = "Mapping[str, Array]"
 class Comparison:
     findings: list[Finding] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
+
+    def extend(self, other: Comparison) -> None:
+        self.findings += other.findings
+        self.measurements += other.measurements
 
 
 def describe(array: Array) -> str:
@@ -74,6 +79,9 @@ def compare(
 ) -> Comparison:
     """Compare names, shapes and dtypes, and then values.
 
+    An output passes if its largest difference is within the limit on ``error`` at the output's
+    scale, each of its parts is within the limit on ``part_error`` at the part's own scale, and
+    every other of the ``tolerances`` holds. ``scales`` gives each output's peak over all samples.
     ``computed_in`` gives the precision that really computes an output, where that is not the
     run's ``precision``; the output's default limit follows it.
     ``nonfinite`` names the outputs that may hold NaN or Inf, which must then be in the same
@@ -107,14 +115,48 @@ def compare(
             limits = [Tolerance("max_abs", 0)]
         else:
             limits = limits_for(tolerances, name, precision, computed_in, peak=scale)
-        for tolerance in limits:
+        held = Comparison()
+        for tolerance in (t for t in limits if t.measure.name != "part_error"):
             measurement = _measure(name, ours, reference, tolerance, scale, against)
-            result.measurements.append(measurement)
+            held.measurements.append(measurement)
             if not measurement.passed:
-                result.findings.append(
+                held.findings.append(
                     _mismatch(measurement, obtained, expected, ours, reference, tolerance, scale)
                 )
+        # Where the whole output is off, its parts would only say so again.
+        if all(m.passed for m in held.measurements if m.metric == "error"):
+            held.extend(_hold_parts(name, ours, reference, limits, own, scale, against))
+        result.extend(held)
     return result
+
+
+def _hold_parts(
+    name: str,
+    ours: Array,
+    reference: Array,
+    limits: Sequence[Tolerance],
+    precision: str,
+    scale: float,
+    against: str,
+) -> Comparison:
+    """Each part of one output at its own scale."""
+    limit = part_limit(limits, precision, scale) if reference.dtype.kind == "f" else None
+    if limit is None and all(t.measure.name != "part_error" for t in limits):
+        return Comparison()
+    # A limit on error that leaves room for float16's rounding leaves it in the parts too.
+    coarse = precision == "fp16" or error_limit(limits, scale) > HALF.step
+    part = worst_part(ours, reference, HALF if coarse else SINGLE, scale, (limit or 0) / 20)
+    passed = limit is None or part.error <= limit
+    value = part.error if math.isfinite(part.error) else None
+    measurement = Measurement(name, "part_error", value, limit, False, passed, against)
+    if passed:
+        return Comparison([], [measurement])
+    lines = [
+        _headline(measurement),
+        f"in {part.name}, with a scale of {part.scale:.3g} beside the output's {scale:.3g}",
+        _entry(part.worst_entry(ours, reference), ours, reference),
+    ]
+    return Comparison([Finding(Kind.MISMATCH, "compare.values", "\n".join(lines))], [measurement])
 
 
 def _comparable(array: Array) -> Array:
@@ -183,15 +225,7 @@ def _mismatch(
     tolerance: Tolerance,
     scale: float,
 ) -> Finding:
-    name, value = measurement.output, measurement.value
-    side = "at least" if measurement.higher_is_better else "at most"
-    shown = "undefined" if value is None else f"{value:.3g}"
-    lines = [
-        f"{name}: {measurement.metric} against {measurement.against} is {shown}, "
-        f"expected {side} {measurement.limit:g}"
-    ]
-    if value is not None:
-        lines[0] += f"; a limit of {_round_out(value, measurement.higher_is_better):g} would pass"
+    name, lines = measurement.output, [_headline(measurement)]
     difference = np.abs(_difference(ours, reference))
     if measurement.metric in ("error", "max_abs"):
         unit = (tolerance.scale or scale) if measurement.metric == "error" else 1
@@ -200,8 +234,7 @@ def _mismatch(
     for flat in np.argsort(difference, axis=None)[:-4:-1]:
         index = tuple(map(int, np.unravel_index(flat, ours.shape)))
         if difference[index]:
-            got, want = float(ours[index]), float(reference[index])
-            lines.append(f"  {list(index)}: {got:.7g}, expected {want:.7g}")
+            lines.append(_entry(index, ours, reference))
     remedy = ""
     if reference.dtype.kind in "iu" and measurement.limit == 0:
         remedy = "integers must be equal; declare a quantized program as one, with its floor"
@@ -210,6 +243,23 @@ def _mismatch(
         if same_form and peak(_difference(obtained[name], array)) < 0.01 * peak(difference):
             remedy = f"{name} holds the values of {other}: put the outputs in the declared order"
     return Finding(Kind.MISMATCH, "compare.values", "\n".join(lines), remedy)
+
+
+def _headline(measurement: Measurement) -> str:
+    value = measurement.value
+    side = "at least" if measurement.higher_is_better else "at most"
+    shown = "undefined" if value is None else f"{value:.3g}"
+    line = (
+        f"{measurement.output}: {measurement.metric} against {measurement.against} is {shown}, "
+        f"expected {side} {measurement.limit:g}"
+    )
+    if value is None:
+        return line
+    return f"{line}; a limit of {_round_out(value, measurement.higher_is_better):g} would pass"
+
+
+def _entry(index: tuple[int, ...], ours: Array, reference: Array) -> str:
+    return f"  {list(index)}: {float(ours[index]):.7g}, expected {float(reference[index]):.7g}"
 
 
 def _round_out(value: float, down: bool) -> float:

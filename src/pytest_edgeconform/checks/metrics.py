@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pytest_edgeconform.checks.parts import worst_part
 from pytest_edgeconform.errors import unknown
 
 if TYPE_CHECKING:
@@ -118,6 +119,7 @@ METRICS = {
     metric.name: metric
     for metric in (
         Metric("error", lambda a, b: ratio(_max_abs(a, b), peak(b))),
+        Metric("part_error", lambda a, b: worst_part(a, b).error),
         Metric("max_abs", _max_abs),
         Metric("max_rel", _max_rel),
         Metric("mean_rel", _mean_rel),

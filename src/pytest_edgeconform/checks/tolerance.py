@@ -18,6 +18,8 @@ DEFAULT_ERROR: dict[str, float | None] = {
     "quantized": None,
     "lossy": None,
 }
+#: The default limit on ``part_error``, for the precisions that have one.
+DEFAULT_PART_ERROR = {"exact": 4e-4, "fp32": 2e-3, "fp16": 0.1}
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class Tolerance:
     """A limit on one metric; with no limit, the metric is only reported.
 
     It holds for ``outputs`` (default: all) at ``precision`` (default: every one). A tolerance on
-    ``error`` replaces the default limit, and needs a ``reason`` to be looser; any other is held
-    as well as the default.
+    ``error`` or ``part_error`` replaces that default limit, and needs a ``reason`` to be looser;
+    any other is held as well as the defaults.
     """
 
     metric: str | Metric
@@ -67,7 +69,7 @@ def limits_for(
     *,
     peak: float | None = None,
 ) -> list[Tolerance]:
-    """The tolerances that hold for one output, the default among them.
+    """The tolerances that hold for one output, the default on ``error`` among them.
 
     ``precision`` is the run's. ``computed_in`` gives the precision that really computes an output,
     where that is another: the default follows it, and a tolerance declared for either holds.
@@ -80,10 +82,9 @@ def limits_for(
         for t in declared
         if t.covers(output, precision, own)
     ]
-    errors = [t for t in limits if t.measure.name == "error" and t.limit is not None]
-    for tolerance in errors:
+    for tolerance in limits:
         _require_reason(tolerance, output, own, peak)
-    if not errors:
+    if not _limits_on("error", limits):
         limits.insert(0, Tolerance("error", default))
     if all(tolerance.limit is None for tolerance in limits):
         raise UsageError(
@@ -93,16 +94,45 @@ def limits_for(
     return limits
 
 
+def part_limit(limits: Iterable[Tolerance], precision: str, peak: float) -> float | None:
+    """The limit on ``part_error`` for an output with these limits, or ``None`` if it has none.
+
+    Unless one is declared it is the default, loosened as much as the limit on ``error`` is.
+    """
+    limits = list(limits)
+    if declared := _limits_on("part_error", limits):
+        return min(t.limit or 0 for t in declared)
+    default = DEFAULT_ERROR[precision]
+    if default is None:
+        return None
+    return DEFAULT_PART_ERROR[precision] * max(1, error_limit(limits, peak) / default)
+
+
+def error_limit(limits: Iterable[Tolerance], peak: float) -> float:
+    """The tightest limit on ``error``, as a share of the output's real scale."""
+    held = _limits_on("error", limits)
+    shares = ((t.limit or 0) * (t.scale / peak if t.scale and peak else 1) for t in held)
+    return min(shares, default=math.inf)
+
+
+def _limits_on(metric: str, limits: Iterable[Tolerance]) -> list[Tolerance]:
+    return [t for t in limits if t.measure.name == metric and t.limit is not None]
+
+
 def _require_reason(tolerance: Tolerance, output: str, precision: str, peak: float | None) -> None:
-    default, limit = DEFAULT_ERROR[precision], tolerance.limit
+    metric, limit = tolerance.measure.name, tolerance.limit
+    defaults = {"error": DEFAULT_ERROR[precision], "part_error": DEFAULT_PART_ERROR.get(precision)}
+    default = defaults.get(metric)
     if default is None or limit is None or tolerance.reason:
         return
     if limit > default:
         raise UsageError(
-            f"the limit of {limit:g} on the error of {output} is looser than the "
+            f"the limit of {limit:g} on the {metric} of {output} is looser than the "
             f"{precision} default of {default:g}; give the tolerance a reason"
         )
-    if tolerance.scale and peak is not None and limit * tolerance.scale > default * peak:
+    if metric != "error" or not tolerance.scale or peak is None:
+        return
+    if limit * tolerance.scale > default * peak:
         raise UsageError(
             f"scale={tolerance.scale:g} lets {output} be off by {limit * tolerance.scale:.3g}, but "
             f"its peak is {peak:.3g}, at which the {precision} default allows "
