@@ -76,3 +76,13 @@ def test_another_variant_runs_against_upstream_and_says_so(project):
     run.assert_healthy()
     assert "shipped" in run.passed
     assert "no recorded baseline" in " ".join(run.text.split())
+
+
+def test_an_update_writes_through_a_link_and_keeps_permissions(project, recorded):
+    link = recorded / "webgpu" / "default.json"
+    before, target = link.read_bytes(), link.rename(project.path / "shared.json")
+    link.symlink_to(target)
+    target.write_text("{}")
+    target.chmod(0o664)
+    project.run("--edge-backend=webgpu", "--snapshot-update", "-k", "manifest").assert_healthy()
+    assert (target.read_bytes(), target.stat().st_mode & 0o777) == (before, 0o664)
