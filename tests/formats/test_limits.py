@@ -17,25 +17,28 @@ from tests.gate.samples import write_onnx
 __all__ = ["edgeconform", "repo"]
 
 HUGE = [32768, 32768]
+#: Ops whose output is declared small, with the operand that makes it huge.
+UNDERSTATED = {"TILE": HUGE, "PAD": [[0, 32767], [32767, 0]], "RESIZE_BILINEAR": HUGE}
 
 
 def tflite(path, kind):
     author = Author()
-    x = author.input(HUGE if kind in ("input", "dynamic") else [1, 1])
-    y = author.tensor(HUGE if kind == "output" else [1, 1])
+    small = [1, 1, 1, 1] if kind == "RESIZE_BILINEAR" else [1, 1]
+    x = author.input(HUGE if kind in ("input", "dynamic") else small)
+    y = author.tensor(HUGE if kind == "output" else small)
     if kind == "dynamic":
         author.graph.tensors[x].shapeSignature = [-1, -1]
     if kind == "variable":
         author.graph.tensors[author.tensor(HUGE)].isVariable = True
-    if kind == "understated":
-        author.op("TILE", [x, author.constant(np.array(HUGE, np.int32))], [y])
+    if kind in UNDERSTATED:
+        author.op(kind, [x, author.constant(np.array(UNDERSTATED[kind], np.int32))], [y])
     else:
         author.op("TANH", [x], [y])
     Path(path).write_bytes(author.finish([y]))
     return path
 
 
-@pytest.mark.parametrize("kind", ["input", "output", "dynamic", "variable", "understated"])
+@pytest.mark.parametrize("kind", ["input", "output", "dynamic", "variable", *UNDERSTATED])
 def test_a_tflite_is_refused_before_it_is_loaded(tmp_path, kind):
     with pytest.raises(FormatError, match=r"take 4,096 MiB.* is 512 MiB"):
         require_runnable(read(tflite(tmp_path / "m.tflite", kind)))

@@ -27,11 +27,15 @@ BASE, PER_MODEL_BYTE, PER_GOLDEN_BYTE = 512 << 20, 1000, 16
 #: Shapes that an ``.onnx`` leaves out are inferred up to this size. Inference copies the weights,
 #: and a larger file may claim over 30 GiB anyway.
 _INFERRED_UP_TO = 32 << 20
-#: Ops that take their output's size from a constant, whatever the file declares for that output:
-#: the input with the shape, or with the number of repeats of the first input.
-_SHAPED_BY = {"ConstantOfShape": 0, "Expand": 1, "FILL": 0, "BROADCAST_TO": 1}
-_REPEATED_BY = {"Tile": 1, "TILE": 1}
-_MAX_RANK = 64
+#: Ops whose output takes its size from a constant, whatever the file declares for that output,
+#: with the place of that constant among their inputs.
+_SHAPED = {"ConstantOfShape": 0, "Expand": 1, "FILL": 0, "BROADCAST_TO": 1}
+_REPEATED = {"Tile": 1, "TILE": 1}
+_PADDED = {"Pad": 1, "PAD": 1, "PADV2": 1, "MIRROR_PAD": 1}
+_RESIZED = {"RESIZE_BILINEAR": 1, "RESIZE_NEAREST_NEIGHBOR": 1}
+_OPERANDS = _SHAPED | _REPEATED | _PADDED | _RESIZED
+#: More values than a shape or a padding has.
+_MAX_OPERAND = 128
 
 
 def require_runnable(model: Model) -> None:
@@ -104,7 +108,7 @@ class _Need:
             inner = max(map(self.of_graph, _called(node)), default=0)
             changes[step] += inner
             changes[step + 1] -= inner
-            if elements := self._made_by(node):
+            if elements := _made_by(node):
                 self._of_tensor(node.outputs[0], elements)
         for tensor, step in (last | dict.fromkeys(graph.outputs, end)).items():
             size = self._of_tensor(tensor)
@@ -119,18 +123,28 @@ class _Need:
             self.tensors[tensor] = 0 if tensor.constant and size <= self._file_size else size
         return self.tensors[tensor]
 
-    def _made_by(self, node: Node) -> int:
-        """The elements that a constant operand asks of the node's output; 0 with no such one."""
-        place = _SHAPED_BY.get(node.op, _REPEATED_BY.get(node.op))
-        if place is None or place >= len(node.inputs) or not node.outputs:
-            return 0
-        first, operand = node.inputs[0], node.inputs[place]
-        if not (first and operand and operand.load and operand.dtype in ("int32", "int64")):
-            return 0
-        if _elements(operand) > _MAX_RANK:
-            return 0
-        count: int = math.prod(max(size, 0) for size in operand.load().ravel().tolist())
-        return count * _elements(first) if node.op in _REPEATED_BY else count
+
+def _made_by(node: Node) -> int:
+    """The elements that a constant operand asks of the node's output; 0 with no such operand."""
+    place = _OPERANDS.get(node.op)
+    if place is None or place >= len(node.inputs) or not node.outputs:
+        return 0
+    first, operand = node.inputs[0], node.inputs[place]
+    if not (first and operand and operand.load and operand.dtype in ("int32", "int64")):
+        return 0
+    if _elements(operand) > _MAX_OPERAND:
+        return 0
+    values: list[int] = operand.load().ravel().tolist()
+    if node.op in _PADDED:
+        # ONNX lists all the starts and then all the ends; LiteRT lists them in pairs.
+        half = len(values) // 2
+        ends = (values[:half], values[half:]) if node.op == "Pad" else (values[::2], values[1::2])
+        values = [sum(parts) for parts in zip(_sizes(first), *ends, strict=False)]
+    elif node.op in _REPEATED:
+        values += _sizes(first)
+    elif node.op in _RESIZED:
+        values += _sizes(first)[::3]  # The batch and the channels.
+    return math.prod(max(size, 0) for size in values)
 
 
 def _called(node: Node) -> Iterator[Graph]:
@@ -139,9 +153,13 @@ def _called(node: Node) -> Iterator[Graph]:
         yield node.delegate.graph
 
 
-def _elements(tensor: Tensor) -> int:
+def _sizes(tensor: Tensor) -> list[int]:
     sizes = tensor.details.get("sizes") or tensor.bounds or (tensor.known and tensor.shape) or ()
-    return math.prod(size for size in sizes if isinstance(size, int) and size >= 0)
+    return [size if isinstance(size, int) and size >= 0 else 1 for size in sizes]
+
+
+def _elements(tensor: Tensor) -> int:
+    return math.prod(_sizes(tensor))
 
 
 def _bits(tensor: Tensor) -> int:
