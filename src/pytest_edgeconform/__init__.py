@@ -11,13 +11,14 @@ TYPE_CHECKING = False  # Not from typing, which the command's start-up would oth
 if TYPE_CHECKING:
     from typing import Any
 
+    from pytest_edgeconform.assertion import assert_conforms as assert_conforms
     from pytest_edgeconform.backends.base import Backend as Backend
     from pytest_edgeconform.checks.metrics import Metric as Metric
     from pytest_edgeconform.checks.tolerance import Tolerance as Tolerance
+    from pytest_edgeconform.conformance.known import KnownFailure as KnownFailure
     from pytest_edgeconform.params import Param as Param
     from pytest_edgeconform.params import Size as Size
     from pytest_edgeconform.recipes.build import Build as Build
-    from pytest_edgeconform.recipes.recipe import KnownFailure as KnownFailure
     from pytest_edgeconform.recipes.recipe import Program as Program
     from pytest_edgeconform.recipes.recipe import Recipe as Recipe
     from pytest_edgeconform.recipes.recipe import StandIn as StandIn
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from pytest_edgeconform.suite import ConformanceSuite as ConformanceSuite
 
 _EXPORTS = {
+    "assertion": ("assert_conforms",),
+    "conformance.known": ("KnownFailure",),
     "backends.base": ("Backend",),
     "checks.metrics": ("Metric",),
     "checks.tolerance": ("Tolerance",),
@@ -45,7 +48,7 @@ _EXPORTS = {
     "sources.code": ("CodePin",),
     "sources.photos": ("Photo", "photo_folder", "photos"),
     "sources.pins": ("Pin", "pin_for"),
-    "recipes.recipe": ("KnownFailure", "Program", "Recipe", "StandIn", "Target"),
+    "recipes.recipe": ("Program", "Recipe", "StandIn", "Target"),
     "sources.weights": ("from_pretrained", "load_weights"),
     "rewrites.base": ("Rewrite", "rewrite"),
     "session.cases": ("Case",),

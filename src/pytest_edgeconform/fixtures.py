@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from pytest_edgeconform.session import RUNNING
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -16,6 +18,15 @@ if TYPE_CHECKING:
     from pytest_edgeconform.recipes.build import Build
     from pytest_edgeconform.recipes.runs import ProgramRunner
     from pytest_edgeconform.session.cases import Case
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    token = RUNNING.set(item)
+    try:
+        return (yield)
+    finally:
+        RUNNING.reset(token)
 
 
 @pytest.fixture(scope="class")

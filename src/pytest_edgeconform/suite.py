@@ -10,7 +10,7 @@ import pytest
 
 from pytest_edgeconform.checks.findings import Level, Result
 from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.recipes.checks import ablation, causes, claims, files, shipped
+from pytest_edgeconform.recipes.checks import ablation, causes, claims, files, goldens, shipped
 from pytest_edgeconform.recipes.recipe import Recipe
 from pytest_edgeconform.releases import staging
 from pytest_edgeconform.releases.manifest import manifest
@@ -104,17 +104,21 @@ class ConformanceSuite:
     ) -> None:
         name, sample, precision = edge_case.run
         if edge_case.golden:
-            edge_require(shipped.external_golden(edge_build, name, precision, edge_case.golden))
+            edge_require(goldens.external(edge_build, name, precision, edge_case.golden))
             return
         folder = self._stored(pytestconfig) / "goldens" / edge_case.variant.upstream_name
         path = folder / name / f"{sample}.npz"
         if options_of(pytestconfig).record_goldens:
-            shipped.record_golden(edge_build, name, sample, path)
-        edge_require(shipped.stored_golden(edge_build, name, sample, precision, path))
+            goldens.record(edge_build, name, sample, path)
+        edge_require(goldens.stored(edge_build, name, sample, precision, path))
 
     @_for(cases.loads)
     def test_repeat(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
         edge_require(shipped.repeat(edge_build, edge_case.program, edge_case.precision))
+
+    @_for(cases.generations)
+    def test_generated(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
+        edge_require(shipped.generated(edge_build, edge_case.program, edge_case.precision))
 
     @_for(cases.audits)
     def test_fp16_range(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:

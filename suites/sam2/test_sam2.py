@@ -17,7 +17,7 @@ from pytest_edgeconform.checks.compare import Outputs, compare
 from pytest_edgeconform.checks.findings import Measurement, Result
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.fuzz import Prompt, padding_result, prompts
-from pytest_edgeconform.recipes.checks import bounds, shipped
+from pytest_edgeconform.recipes.checks import shipped
 from pytest_edgeconform.recipes.tensors import to_outputs, to_tensors
 from pytest_edgeconform.releases import staging
 
@@ -80,9 +80,8 @@ class TestSam2(ConformanceSuite):
         untouched = model.Decoder(edge_build.upstream.model())
         expected = edge_build.modules.run("decoder", untouched, unpadded)
         result = shipped.on_file(edge_build, "fp16_pads", "decoder", edge_case.precision)
-        held = bounds.upstream_bounds(edge_build, "decoder", edge_case.precision)
-        obtained = edge_runner(**inputs)
-        bounds.hold(edge_build, "decoder", result, obtained, expected, held, "upstream")
+        limits = edge_build.runs.judge("decoder", edge_case.precision).limits
+        limits.hold(result, edge_runner(**inputs), expected, "upstream")
         edge_require(result)
 
     def test_tables(

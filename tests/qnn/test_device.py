@@ -16,6 +16,7 @@ from pytest_edgeconform.backends.qnn import QNN, sdk
 from pytest_edgeconform.backends.qnn.device import DeviceRunner, device_files
 from pytest_edgeconform.backends.qnn.target import Target
 from pytest_edgeconform.checks.findings import Level, Refused
+from pytest_edgeconform.conformance.repeat import repeat
 from pytest_edgeconform.errors import EdgeError, Unavailable
 from pytest_edgeconform.formats.graph import Graph, Model, Tensor
 from tests.qnn import nets
@@ -83,11 +84,11 @@ def android(tmp_path, monkeypatch):
 
 def test_a_lowered_file_runs_at_level_device(healthy, android, phone):
     settings = QNN.settings(android | {"host": "lab.invalid"})
-    with closing(Artifact(healthy.model("net"), QNN, settings, QNN.policy)) as artifact:
+    with closing(Artifact(healthy.files.model("net"), QNN, settings, QNN.policy)) as artifact:
         (obtained,) = artifact.run([nets.image(100)])
         assert artifact.runner.level is Level.DEVICE
         assert artifact.runner.adapter.endswith("HTP v75, Local Phone (phone-1)")
-    with closing(Artifact(healthy.model("net"), QNN, QNN.settings(), QNN.policy)) as emulated:
+    with closing(Artifact(healthy.files.model("net"), QNN, QNN.settings(), QNN.policy)) as emulated:
         np.testing.assert_array_equal(obtained, emulated.run([nets.image(100)])[0])
     calls = map(json.loads, (phone.parent / "calls.jsonl").read_text().splitlines())
     assert {tuple(call[:4]) for call in calls} == {("-H", "lab.invalid", "-s", "phone-1")}
@@ -98,7 +99,7 @@ def test_a_device_that_fails_the_known_answer_is_no_verdict(healthy, android, ph
     (runner,) = android["android_build"].rglob("qnn_executor_runner")
     script(runner, "echo no such DSP; exit 1")
     with pytest.raises(Unavailable, match=r"(?s)phone-1 fails a known-answer.*no such DSP"):
-        QNN.open(healthy.model("net"), QNN.settings(android), QNN.policy)
+        QNN.open(healthy.files.model("net"), QNN.settings(android), QNN.policy)
     assert not list(phone.iterdir())
 
 
@@ -126,7 +127,9 @@ def test_a_program_that_changes_between_runs_is_caught(start, model, stateful):
         backend = replace(QNN)
         object.__setattr__(backend, "open", lambda *_: runner)
         artifact = Artifact(model, backend, QNN.settings(), QNN.policy)
-        assert artifact.check_repeat([nets.image(0)], [nets.image(1)]).passed is not stateful
+        assert (
+            repeat(artifact, "forward", [[nets.image(0)], [nets.image(1)]]).passed is not stateful
+        )
 
 
 @pytest.mark.parametrize(
@@ -208,7 +211,7 @@ def test_a_connection_that_ends_early_is_not_a_success(tmp_path):
 )
 def test_what_is_missing_is_named(healthy, android, settings, message):
     with pytest.raises(Unavailable, match=message):
-        QNN.open(healthy.model("net"), QNN.settings(android | settings), QNN.policy)
+        QNN.open(healthy.files.model("net"), QNN.settings(android | settings), QNN.policy)
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,14 @@ from tests.qnn import nets
 
 
 def test_a_healthy_net_is_one_delegate_for_the_default_chip(healthy):
-    artifact = healthy.artifact("net")
+    artifact = healthy.runs.artifact("net")
     assert artifact.check_coverage().passed
     assert artifact.check_rules(static=True).passed
     assert targets(artifact.model) == [Target("htp", 57, 75, 0)]
 
 
 def test_lowering_leaves_qualcomms_libraries_out_of_this_process(healthy):
-    healthy.model("net")
+    healthy.files.model("net")
     with open("/proc/self/maps") as maps:
         assert "libQnnHtp" not in maps.read()
     assert os.environ["QNN_SDK_ROOT"] == ""
@@ -35,7 +35,9 @@ def test_lowering_leaves_qualcomms_libraries_out_of_this_process(healthy):
     ],
 )
 def test_the_policy_sees_into_the_payload(healthy, policy, rule, place):
-    strict = Artifact(healthy.model("net"), QNN, QNN.settings(), replace(QNN.policy, **policy))
+    strict = Artifact(
+        healthy.files.model("net"), QNN, QNN.settings(), replace(QNN.policy, **policy)
+    )
     findings = strict.check_coverage().findings
     assert {finding.rule for finding in findings} == {rule}
     assert any(where.startswith(place) for finding in findings for where in finding.where)
@@ -43,7 +45,7 @@ def test_the_policy_sees_into_the_payload(healthy, policy, rule, place):
 
 def test_a_ban_on_an_absent_op_passes_only_where_the_ops_are_known(healthy):
     policy = replace(QNN.policy, banned_ops=("aten.index",))
-    model = healthy.model("net")
+    model = healthy.files.model("net")
     assert Artifact(model, QNN, QNN.settings(), policy).check_coverage().passed
     foreign = Artifact(pte.read(model.path), QNN, QNN.settings(), policy)
     assert [f.kind for f in foreign.check_coverage().findings] == [Kind.UNVERIFIED]
@@ -70,7 +72,7 @@ def test_a_fallback_names_the_op_the_module_and_the_reason(cache):
 )
 def test_settings_reach_the_options_in_the_file(healthy, monkeypatch, settings, expected):
     monkeypatch.setattr(lowering.qnn, "is_qnn_sdk_version_less_than", lambda version: False)
-    model = pte.read(healthy.model("net").path)
+    model = pte.read(healthy.files.model("net").path)
     specs = lowering.compile_specs(QNN.settings(settings))
     model.delegates()[0].details["compile_specs"].update({spec.key: spec.value for spec in specs})
     assert targets(model) == [expected]
@@ -78,7 +80,7 @@ def test_settings_reach_the_options_in_the_file(healthy, monkeypatch, settings, 
 
 @pytest.mark.parametrize("options", [b"", b"\xff" * 16, bytes(16)])
 def test_corrupt_options_are_refused(healthy, options):
-    model = pte.read(healthy.model("net").path)
+    model = pte.read(healthy.files.model("net").path)
     model.delegates()[0].details["compile_specs"]["qnn_compile_spec"] = options
     artifact = Artifact(model, QNN, QNN.settings(), QNN.policy)
     assert [f.rule for f in artifact.check_rules(static=True).findings] == ["qnn.options"]

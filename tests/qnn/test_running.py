@@ -5,6 +5,7 @@ from pytest_edgeconform.backends.qnn import QNN, known_answer, runners, sdk
 from pytest_edgeconform.backends.qnn.target import Target
 from pytest_edgeconform.checks.findings import Level
 from pytest_edgeconform.checks.tolerance import Tolerance
+from pytest_edgeconform.conformance.repeat import repeat
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats import pte
 from tests.qnn import nets
@@ -28,7 +29,9 @@ def test_the_emulator_runs_the_file_and_says_that_it_is_one(healthy):
     assert result.passed, result.describe()
     assert result.level is Level.RUNTIME
     assert "HTP v75 on the x86 HTP emulator of onnxruntime-qnn" in result.adapter
-    assert healthy.artifact("net").check_repeat([nets.image(1)], [nets.image(2)]).passed
+    assert repeat(
+        healthy.runs.artifact("net"), "forward", [[nets.image(1)], [nets.image(2)]]
+    ).passed
 
 
 def test_calibration_on_the_wrong_range_fails(cache):
@@ -61,7 +64,7 @@ def test_simulation_needs_no_sdk_predicts_the_sqnr_and_is_labelled(healthy, cach
 
 
 def test_a_damaged_payload_is_refused(healthy, tmp_path):
-    model = healthy.model("net")
+    model = healthy.files.model("net")
     data, size = model.path.read_bytes(), model.delegates()[0].size
     start = data.rindex((0x5678ABCD).to_bytes(4, "little")) + 256
     path = tmp_path / "damaged.pte"
@@ -92,10 +95,10 @@ def test_a_runner_that_misses_the_known_answer_is_not_trusted(healthy):
 )
 def test_settings_that_would_run_something_else_are_refused(healthy, settings, message):
     with pytest.raises(UsageError, match=message):
-        QNN.open(healthy.model("net"), QNN.settings(settings), QNN.policy)
+        QNN.open(healthy.files.model("net"), QNN.settings(settings), QNN.policy)
 
 
 def test_only_the_htp_is_emulated(healthy, monkeypatch):
     monkeypatch.setattr(runners, "targets", lambda model: [Target("gpu", 57, 75, 0)])
     with pytest.raises(Unavailable, match="compiled for the GPU, and only the HTP is emulated"):
-        QNN.open(healthy.model("net"), QNN.settings(), QNN.policy)
+        QNN.open(healthy.files.model("net"), QNN.settings(), QNN.policy)

@@ -18,6 +18,7 @@ from pytest_edgeconform.backends.executorch.webgpu_runner import (
 )
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.cli.main import main
+from pytest_edgeconform.conformance.repeat import repeat
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError
 from pytest_edgeconform.formats import pte
 from tests.webgpu.graphs import channels_last, constant, dynamic, f32, findings, op, program
@@ -193,7 +194,7 @@ def test_a_dynamic_input_runs_only_at_its_largest_size(executable):
 
 def repeated(model, executable):
     artifact = Artifact(model, WEBGPU, WEBGPU.settings({"runner": str(executable)}), WEBGPU.policy)
-    return artifact.check_repeat([IMAGE], [-IMAGE / 2])
+    return repeat(artifact, "forward", [[IMAGE], [-IMAGE / 2]])
 
 
 def test_the_repeat_check_is_made_where_state_lasts(executable):

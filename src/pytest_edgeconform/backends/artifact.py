@@ -1,13 +1,12 @@
-"""One file on one backend, with the checks that the suite, the gate and the command share."""
+"""One file on one backend, with the checks that compare no numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pytest_edgeconform.backends.base import Backend, Runner, Settings
+from pytest_edgeconform.backends.base import Backend, Detailed, Runner, Settings
 from pytest_edgeconform.checks.contract import Spec, io_findings, method_findings
 from pytest_edgeconform.checks.coverage import coverage_findings, coverage_notes, listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
@@ -46,9 +45,9 @@ class Artifact:
         self.subject = subject or model.path.name
         self._runner: Runner | EdgeError | None = None
         #: The inputs and outputs of each method's first run since the file was loaded.
-        self._first: dict[str, tuple[list[Array], list[Array]]] = {}
-        #: The methods that have run on other inputs since.
-        self._moved_on: set[str] = set()
+        self.first_runs: dict[str, tuple[list[Array], list[Array]]] = {}
+        #: For the methods that have run on other inputs since, the first such inputs.
+        self.other_inputs: dict[str, list[Array]] = {}
 
     @cached_property
     def sha256(self) -> str:
@@ -68,10 +67,15 @@ class Artifact:
         return self._runner
 
     def close(self) -> None:
-        runner, self._runner, self._first = self._runner, None, {}
-        self._moved_on.clear()
+        runner, self._runner, self.first_runs = self._runner, None, {}
+        self.other_inputs.clear()
         if runner is not None and not isinstance(runner, EdgeError):
             runner.close()
+
+    def again(self, **settings: object) -> Artifact:
+        """The same file, not yet loaded, with these of its settings changed."""
+        changed = {**self.settings, **settings}
+        return Artifact(self.model, self.backend, changed, self.policy, subject=self.subject)
 
     def graph(self, method: str | None = None) -> Graph:
         """The named method, or else the only one, or else ``forward``."""
@@ -93,10 +97,12 @@ class Artifact:
             if fault := misfit(array, tensor):
                 raise UsageError(f"the input {tensor.name} given to {self.subject} {fault}")
         outputs = self.runner.run(inputs, graph.name)
-        if graph.name not in self._first:
-            self._first[graph.name] = [a.copy() for a in inputs], [a.copy() for a in outputs]
-        elif graph.name not in self._moved_on and not _same(inputs, self._first[graph.name][0]):
-            self._moved_on.add(graph.name)
+        if graph.name not in self.first_runs:
+            self.first_runs[graph.name] = [a.copy() for a in inputs], [a.copy() for a in outputs]
+        elif graph.name not in self.other_inputs and not same_bits(
+            inputs, self.first_runs[graph.name][0]
+        ):
+            self.other_inputs[graph.name] = [a.copy() for a in inputs]
         return outputs
 
     def check_contract(
@@ -124,7 +130,7 @@ class Artifact:
         """The file against the runtime's profile.
 
         Unless ``static``, the real runtime may settle what the profile only predicts; it is loaded
-        only if there is something to settle. ``matched`` says whether it gave the right numbers.
+        only if there is something to settle. ``matched`` says whether its runs bear the file out.
         """
         profile = self.backend.load_profile(self.settings)
         if profile is None:
@@ -175,10 +181,11 @@ class Artifact:
         return right and same_runtime
 
     def check_load(self) -> Result:
-        result = self._dynamic("load")
+        result = self.dynamic_result("load")
         if result.passed:
             result.findings += self.runner.findings
-            result.details = dict(getattr(self.runner, "details", {}))
+            if isinstance(self.runner, Detailed):
+                result.details = dict(self.runner.details)
         return result
 
     def check_outputs(
@@ -201,7 +208,7 @@ class Artifact:
         """
         from pytest_edgeconform.checks.compare import compare
 
-        result = self._dynamic(check)
+        result = self.dynamic_result(check)
         if not result.passed:
             return result, {}
         try:
@@ -222,40 +229,10 @@ class Artifact:
         result.measurements += comparison.measurements
         return result, obtained
 
-    def check_repeat(
-        self, first: Sequence[Array], second: Sequence[Array], method: str | None = None
-    ) -> Result:
-        """Inputs A, B, A on one loaded program: both runs of A must give the same bits.
-
-        A is the program's very first run, even if another check made it on other inputs: a
-        program that is right once and then steadily wrong would agree with any later run.
-        Where the runner forgets each run, one that does not is tried too, and gives the level.
-        """
-        result = self._dynamic("repeat")
-        if not result.passed:
-            return result
-        name = self.graph(method).name
-        try:
-            if name not in self._first:
-                self.run(first, name)
-            inputs, before = self._first[name]
-            other = first if _same(inputs, second) else second
-            if name not in self._moved_on:
-                self.run(other, name)
-            result.findings += repeat_findings(before, self.run(inputs, name))
-            if result.passed and (reopen := getattr(self.runner, "open_lasting", None)):
-                with closing(reopen()) as lasting:
-                    result.level, result.adapter = lasting.level, lasting.adapter
-                    before, _, after = (lasting.run(x, name) for x in (inputs, other, inputs))
-                result.findings += repeat_findings(before, after)
-        except Refused as refusal:
-            result.findings += refusal.findings
-        return result
-
     def static_result(self, check: str, findings: list[Finding]) -> Result:
         return Result(check, self.subject, self.backend.name, Level.STATIC, findings)
 
-    def _dynamic(self, check: str) -> Result:
+    def dynamic_result(self, check: str) -> Result:
         """An empty result at the runner's level, or one that holds the runtime's refusal."""
         result = Result(check, self.subject, self.backend.name)
         try:
@@ -271,22 +248,9 @@ def named(arrays: Sequence[Array], names: Iterable[str]) -> Outputs:
     return {labels[i] if i < len(labels) else str(i): array for i, array in enumerate(arrays)}
 
 
-def repeat_findings(before: Sequence[Array], after: Sequence[Array]) -> list[Finding]:
-    return [
-        Finding(
-            Kind.WRONG,
-            "repeat.changed",
-            f"output {position} changed between two runs on the same input, with another between",
-            "look for a buffer that the model updates, or memory that the runtime reuses",
-        )
-        for position, (one, other) in enumerate(zip(before, after, strict=True))
-        if one.shape != other.shape or _bits(one) != _bits(other)
-    ]
-
-
-def _same(one: Sequence[Array], other: Sequence[Array]) -> bool:
+def same_bits(one: Sequence[Array], other: Sequence[Array]) -> bool:
     return [*map(_bits, one)] == [*map(_bits, other)]
 
 
 def _bits(array: Array) -> object:
-    return array.tolist() if array.dtype.hasobject else array.tobytes()
+    return array.shape, array.tolist() if array.dtype.hasobject else array.tobytes()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
-_STATUS = "exit status: 0 conforms, 1 does not conform, 2 could not be checked"
+_STATUS = "exit status: 0 every check passed, 1 a fault was found, 2 could not be checked"
 
 
 def parser() -> ArgumentParser:
@@ -85,12 +85,18 @@ def _check(check: ArgumentParser) -> None:
 
     add = check.add_argument_group("for model files; a gate file has keys for these").add_argument
     add("--golden", type=Path, action="append", help="inputs with their outputs; repeatable")
+    add(
+        "--against",
+        metavar="SOURCE",
+        help="the model that it must match: FILE.py:FUNCTION, a .pt2, or a hub name or folder",
+    )
     add("--method", help="the method or signature to run")
     add("--data", type=Path, action="append", help="a .ptd file with a .pte's weights")
     add("--tolerance", action="append", metavar="METRIC=LIMIT", help="such as cosine=0.999")
     add("--nonfinite", action="append", metavar="OUTPUT", help="may hold NaN or Inf")
+    add("--uncompared", action="append", metavar="OUTPUT", help="a golden may leave it out")
     add("--quantized", action="store_const", const=True, help="--tolerance alone sets the limits")
-    add("--repeat", action="store_const", const=True, help="run A, B, A with one golden too")
+    add("--repeat", action=BooleanOptionalAction, help="run inputs A, B, A (the default)")
     add("--ban", action="append", dest="banned_ops", metavar="OP", help="fail on this op")
     add("--allow-cpu-op", action="append", dest="allowed_cpu_ops", metavar="OP", help="allow it")
     add("--cpu-kernels", action="store_const", const=True, help="allow any op on the CPU")

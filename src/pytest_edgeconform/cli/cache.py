@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from pytest_edgeconform.cli.output import CONFORMS, counted, say
-from pytest_edgeconform.gate.entry import parse_bytes
+from pytest_edgeconform.conformance.policy import parse_bytes
 from pytest_edgeconform.recipes.cache import Cache
 
 

@@ -15,7 +15,7 @@ from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.checks.findings import Kind
 from pytest_edgeconform.cli.check import show
 from pytest_edgeconform.cli.output import CONFORMS, counted, say
-from pytest_edgeconform.cli.verdicts import Verdict, verdicts
+from pytest_edgeconform.conformance.known import worst_error
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.formats.files import sha256_of
@@ -26,6 +26,7 @@ from pytest_edgeconform.gate.checker import Checker
 from pytest_edgeconform.gate.entry import Entry
 from pytest_edgeconform.gate.paths import relative
 from pytest_edgeconform.gate.schema import FORMAT_VERSION
+from pytest_edgeconform.gate.verdicts import Verdict, verdicts
 
 
 def run(args: Namespace) -> int:
@@ -128,7 +129,12 @@ def _known_failures(verdict: Verdict, reason: str) -> Iterator[str]:
             if finding.kind is not Kind.CAUSE:
                 counts[outcome.result.check, finding.rule, finding.op] += len(finding.nodes) or 1
     for (check, rule, op), count in counts.items():
-        keys = {"check": check, "rule": rule, "op": op or None, "count": count, "reason": reason}
+        keys: dict[str, object] = {"check": check, "rule": rule, "op": op or None}
+        keys |= {"count": count, "reason": reason}
+        errors = [worst_error(o.result) or 0 for o in verdict.failures if o.result.check == check]
+        if rule == "compare.values" and max(errors):
+            # Half as much again, since another machine rounds differently.
+            keys["max_error"] = float(f"{min(1.5 * max(errors), 1e300):.2g}")
         yield from _table("artifact.known_failures", keys)
 
 

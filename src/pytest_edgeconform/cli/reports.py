@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_edgeconform.cli.output import CONFORMS, UNCHECKED, complain
-from pytest_edgeconform.cli.verdicts import Verdict
 from pytest_edgeconform.gate.checker import unchecked
+from pytest_edgeconform.gate.verdicts import Verdict
 from pytest_edgeconform.report.files import write_reports
 from pytest_edgeconform.report.run import Outcome, Record, Run
 
@@ -22,8 +22,6 @@ def write(verdicts: Sequence[Verdict], html: Path | None, markdown: Path | None)
 
 
 def _records(verdict: Verdict) -> Iterator[Record]:
-    for one in verdict.outcomes.values():
-        failure = Outcome.KNOWN_FAILURE if one.known else Outcome.FAILED
-        yield Record(one.result, Outcome.PASSED if one.result.passed else failure)
+    yield from (Record(one.result, one.ending) for one in verdict.outcomes.values())
     for cause in verdict.errors:
         yield Record(unchecked(verdict.entry, "check", cause), Outcome.FAILED)

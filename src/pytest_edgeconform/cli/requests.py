@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import Namespace
-from dataclasses import fields
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform import backends
-from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.errors import UsageError
+from pytest_edgeconform.conformance.evidence import level_named
+from pytest_edgeconform.conformance.policy import FIELDS
+from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.gate import FILE_NAME, is_gate_file
-from pytest_edgeconform.gate.entry import Entry, golden_names, level_named, policy_for, settings_for
+from pytest_edgeconform.gate.entry import Entry, golden_names, policy_of, settings_for
 from pytest_edgeconform.params import pairs
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.tolerance import Tolerance
+    from pytest_edgeconform.sources.original import Original
 
-_NEED_A_GOLDEN = ("tolerance", "nonfinite", "quantized", "repeat")
-_FOR_MODELS = ("golden", "method", "data", *_NEED_A_GOLDEN, *(f.name for f in fields(Policy)))
+_NEED_A_GOLDEN = ("tolerance", "nonfinite", "uncompared", "quantized", "repeat")
+_FOR_MODELS = ("golden", "against", "method", "data", *_NEED_A_GOLDEN, *FIELDS)
 
 
 def entries_for(args: Namespace) -> list[Entry]:
@@ -48,7 +51,7 @@ def _find_gates() -> list[Path]:
 def _of_gates(gates: list[Path], args: Namespace, settings: dict[str, str]) -> list[Entry]:
     from pytest_edgeconform.gate.file import Overrides, load
 
-    if stray := [name for name in _FOR_MODELS if getattr(args, name, None) is not None]:
+    if stray := [name for name in _FOR_MODELS if vars(args).get(name) is not None]:
         raise UsageError(f"with a gate file, set {stray[0]} there and not on the command line")
     require = level_named(args.require) if args.require else None
     overrides = Overrides(args.backend, settings, require, args.static, args.audit)
@@ -68,30 +71,34 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
         raise UsageError(f"name a backend for {args.files[0]}: --backend {' | '.join(fitting)}")
     if args.update:
         raise UsageError("--update writes the manifests that a gate file names; give a gate file")
-    if args.static and args.golden:
-        raise UsageError("--static runs nothing, so the golden would never be compared")
+    if args.static and (args.golden or args.against):
+        what = "golden" if args.golden else "model"
+        raise UsageError(f"--static runs nothing, so the {what} would never be compared")
     for name in (*_NEED_A_GOLDEN, "audit"):
-        if getattr(args, name) and not args.golden:
-            raise UsageError(f"--{name} needs a --golden")
+        if vars(args)[name] and not args.golden and not args.against:
+            raise UsageError(f"--{name} needs a --golden, or a model to check --against")
     goldens = golden_names(args.golden or [])
     chosen = list(dict.fromkeys(map(backends.get, args.backend)))
     shares = settings_for(chosen, settings)
+    original = _original(args.against) if args.against is not None else None
     return [
         Entry(
             path=path,
             name=str(path) if len(args.files) > 1 else path.name,
             backend=backend,
-            policy=policy_for(backend, args),
+            policy=policy_of(backend, vars(args)),
             settings=shares[backend.name],
             data=tuple(args.data or ()),
             method=args.method,
             goldens=goldens,
+            original=original,
+            uncompared=args.uncompared or (),
             tolerances=[
                 _tolerance(*one) for one in pairs(args.tolerance or (), "--tolerance").items()
             ],
             nonfinite=args.nonfinite or (),
             quantized=bool(args.quantized),
-            repeat=bool(args.repeat) or len(goldens) > 1,
+            repeat=args.repeat is not False,
             audit=args.audit,
             static=args.static,
             require=level_named(args.require) if args.require else None,
@@ -99,6 +106,17 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
         for path in dict.fromkeys(args.files)
         for backend in chosen
     ]
+
+
+def _original(source: str) -> Original:
+    try:
+        from pytest_edgeconform.sources import models
+    except ModuleNotFoundError as error:
+        hint = install_hint("recipes")
+        raise Unavailable(f"--against needs {error.name}; install it with: {hint}") from None
+    # What the user's code prints must not end up in the JSON.
+    with redirect_stdout(sys.stderr):
+        return models.load(source)
 
 
 def _tolerance(metric: str, limit: str) -> Tolerance:

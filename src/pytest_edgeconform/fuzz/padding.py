@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import hypothesis
@@ -15,7 +16,6 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Measurement, Resul
 from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import causes, shipped
-from pytest_edgeconform.recipes.checks.bounds import Bounds, upstream_bounds
 
 T = TypeVar("T")
 
@@ -39,7 +39,8 @@ def assert_padding_invariant(
     The search is seeded where the variable ``CI`` is set, and random elsewhere.
     """
     __tracebackhide__ = True
-    found = _search(prompts, padded, unpadded, examples, (precision, tolerances), scales)
+    held = partial(compare, precision=precision, tolerances=tolerances, scales=scales)
+    found = _search(prompts, padded, unpadded, examples, held)
     if found.findings:
         raise AssertionError("\n".join(line for f in found.findings for line in f.lines()))
 
@@ -56,8 +57,8 @@ def padding_result(
 ) -> Result:
     """The same search at a program's own tolerances, as a result for ``edge_require``."""
     result = shipped.on_file(build, "padding", program, precision)
-    bounds = upstream_bounds(build, program, precision)
-    found = _search(prompts, padded, unpadded, examples, bounds, build.upstream.survey(program)[0])
+    limits = build.runs.judge(program, precision).limits
+    found = _search(prompts, padded, unpadded, examples, limits.compare)
     if found.findings:  # The search ends by replaying its smallest failure.
         found.findings += causes.of_last_run(build, program, precision)
     return replace(result, findings=found.findings, measurements=found.measurements)
@@ -68,8 +69,7 @@ def _search(
     padded: Callable[[T], Outputs],
     unpadded: Callable[[T], Outputs],
     examples: int,
-    bounds: Bounds,
-    scales: Mapping[str, float] | None,
+    held: Callable[..., Comparison],
 ) -> Comparison:
     worst: dict[tuple[str, str], Measurement] = {}
     references: list[Outputs] = []
@@ -89,14 +89,7 @@ def _search(
         expected = unpadded(prompt)
         if not references or dead_references(references):
             references.append(expected)
-        comparison = compare(
-            padded(prompt),
-            expected,
-            precision=bounds[0],
-            tolerances=bounds[1],
-            scales=scales,
-            against="unpadded upstream",
-        )
+        comparison = held(padded(prompt), expected, against="unpadded upstream")
         if comparison.findings:
             failures.append((prompt, comparison))
             raise _Found

@@ -1,10 +1,10 @@
-"""Runs the checks of one model file, for pytest and for the command alike."""
+"""Runs the checks of one model file, for pytest, the command and the assertion alike."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,13 +12,16 @@ from pytest_edgeconform import progress
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.checks.contract import method_findings
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
+from pytest_edgeconform.conformance import evidence
+from pytest_edgeconform.conformance.known import Account, account
 from pytest_edgeconform.errors import EdgeError, Unavailable
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.gate.entry import Entry
-from pytest_edgeconform.gate.known import account
 from pytest_edgeconform.gate.plan import Check
+from pytest_edgeconform.report import run
 
 if TYPE_CHECKING:
+    from pytest_edgeconform.conformance.judge import Judge
     from pytest_edgeconform.gate.samples import Samples
 
 T = TypeVar("T")
@@ -30,6 +33,12 @@ class Outcome:
 
     result: Result
     known: str = ""
+
+    @property
+    def ending(self) -> run.Outcome:
+        """How the reports show it."""
+        failure = run.Outcome.KNOWN_FAILURE if self.known else run.Outcome.FAILED
+        return run.Outcome.PASSED if self.result.passed else failure
 
 
 class Checker:
@@ -48,42 +57,59 @@ class Checker:
         self._started.close()
 
     def prepare(self, entry: Entry) -> None:
-        """Raise now for bad input: an unreadable model, or a golden that does not fit."""
+        """Raise now for bad input: an unreadable model, or a sample that does not fit."""
         if not entry.static:
             settings, *_ = entry.settings_by_precision().values()
             self._started.enter_context(entry.backend.starting(settings))
         artifact = self._artifact(entry)
         if entry.method is not None and entry.methods is None:
             artifact.graph(entry.method)
-        if entry.goldens and not entry.static:
-            self._samples(entry)
+        if entry.samples and not entry.static:
+            for precision in entry.settings_by_precision():
+                self._judge(entry, precision)
 
     def run(self, check: Check) -> Outcome:
         """Raises an ``EdgeError`` where the check cannot be made."""
-        entry = check.entry
-        artifact = self._artifact(entry, check.precision)
-        if check.runs or check.golden:
-            with progress.step(f"{entry.name}: {check.id}"):
-                return self._judge(check, artifact)
-        return self._judge(check, artifact)
+        if check.runs or check.sample:
+            with progress.step(f"{check.entry.name}: {check.id}"):
+                return self._outcome(check)
+        return self._outcome(check)
 
-    def _judge(self, check: Check, artifact: Artifact) -> Outcome:
-        result = self._result(check, artifact)
-        result = replace(result, findings=list(result.findings), notes=list(result.notes))
+    def _outcome(self, check: Check) -> Outcome:
+        result = self._result(check)
         result.case = check.case
-        new, stale, reasons = account(check, result)
-        if not new and not stale:
-            return Outcome(result, "; ".join(reasons))
-        if reasons:
-            result.findings = list(new)
-            result.notes.append(f"its known failures are left out ({'; '.join(reasons)})")
-        if new and check.name == "golden":
-            self._samples(check.entry).explain(artifact, check.golden, result, self._reproducer)
-        result.findings += stale
+        # A known failure with no rule is matched against the whole message, its causes included.
+        early = any(not known.rule for known in check.entry.known)
+        if early:
+            self._explain(check, result)
+        found = _account(check, result)
+        if found.clear:
+            return Outcome(result, "; ".join(found.reasons))
+        if found.reasons:
+            result.findings = [f for f in result.findings if f in found.new or f.kind is Kind.CAUSE]
+            result.notes.append(f"its known failures are left out ({'; '.join(found.reasons)})")
+        if found.new and not early:
+            self._explain(check, result)
+        result.findings += found.stale
         return Outcome(result)
 
-    def _result(self, check: Check, artifact: Artifact) -> Result:
+    def _explain(self, check: Check, result: Result) -> None:
+        if check.runs and any(finding.rule.startswith("compare.") for finding in result.findings):
+            judge = self._judge(check.entry, check.precision)
+            if (
+                found := judge.mismatch(check.sample)
+                if check.sample
+                else judge.generated_mismatch()
+            ):
+                self._samples(check.entry).explain(found, result, self._reproducer)
+
+    def _result(self, check: Check) -> Result:
         entry = check.entry
+        artifact = self._artifact(entry, check.precision)
+
+        def judge() -> Judge:
+            return self._judge(entry, check.precision)
+
         match check.name:
             case "hash" | "manifest":
                 return self._stored(check, artifact)
@@ -92,20 +118,22 @@ class Checker:
             case "coverage":
                 return artifact.check_coverage()
             case "rules":
-                return artifact.check_rules(
-                    static=entry.static, matched=lambda: self._matches(entry, artifact)
-                )
+                return artifact.check_rules(static=entry.static, matched=lambda: judge().proven())
             case "load":
-                return _load(entry, artifact)
-            case "golden":
-                return self._golden(entry, artifact, check.golden)
+                return _unless_absent(check, artifact, artifact.check_load)
+            case "generated":
+                return _unless_absent(check, artifact, lambda: judge().generated())
+            case "golden" | "shipped":
+                return judge().numbers(check.name, check.sample)
             case "repeat":
-                return self._samples(entry).repeat(artifact)
+                return judge().repeat()
             case "audit":
-                return self._samples(entry).audit(artifact, check.golden)
+                return judge().audit(check.sample)
+            case _ if entry.static:
+                shortfall = evidence.shortfall(entry.require, Level.STATIC)
+                return artifact.static_result("evidence", shortfall)
             case _:
-                compared = entry.goldens and not entry.static
-                return _evidence(entry, artifact, self._samples(entry) if compared else None)
+                return judge().evidence(entry.require)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -131,22 +159,14 @@ class Checker:
         )
 
     def _samples(self, entry: Entry) -> Samples:
+        # Imported late, as a static check has no need of numpy.
         from pytest_edgeconform.gate.samples import Samples
 
-        return self._once(entry, lambda: Samples(entry, self._artifact(entry).graph(entry.method)))
+        return self._once(entry, lambda: Samples(entry, self._artifact(entry)))
 
-    def _golden(self, entry: Entry, artifact: Artifact, name: str) -> Result:
-        return self._once((artifact, name), lambda: self._samples(entry).compare(artifact, name))
-
-    def _matches(self, entry: Entry, artifact: Artifact) -> bool:
-        """Goldens run one method, so they say nothing of a file's others."""
-        computing = [graph for graph in artifact.model.methods.values() if graph.nodes]
-        return (
-            bool(entry.goldens)
-            and len(computing) == 1
-            and not self._samples(entry).uncompared
-            and all(self._golden(entry, artifact, name).passed for name in entry.goldens)
-        )
+    def _judge(self, entry: Entry, precision: str) -> Judge:
+        artifact = self._artifact(entry, precision)
+        return self._once(artifact, lambda: self._samples(entry).judge(artifact))
 
     def _stored(self, check: Check, artifact: Artifact) -> Result:
         from pytest_edgeconform.gate import stored
@@ -161,6 +181,27 @@ class Checker:
         return artifact.static_result(check.name, list(findings))
 
 
+def _account(check: Check, result: Result) -> Account:
+    """One gate file serves machines with the runtime and without, so neither may call a known
+    failure stale that only the other can see."""
+    backend, not_run = check.entry.backend.name, check.runs and result.level is Level.STATIC
+    precision = check.precision or next(iter(check.entry.settings_by_precision()))
+    # A file that does not load fails in the same way wherever it is run, and a comparison in fp16
+    # includes the audit.
+    sources = (check.name, "load", "audit") if check.runs else (check.name,)
+    expected, allowed = [], []
+    for known in check.entry.known:
+        places = [
+            name for name in sources if known.expected_in(backend, name, precision, check.sample)
+        ]
+        visible = not not_run and known.rule not in result.details.get("settled", ())
+        if check.name in places and visible:
+            expected.append(known)
+        elif places:
+            allowed.append(known)
+    return account(result, expected, allowed)
+
+
 def _contract(entry: Entry, artifact: Artifact) -> Result:
     if entry.methods is not None and (entry.inputs, entry.outputs, entry.method) == (None,) * 3:
         return artifact.static_result("contract", method_findings(artifact.model, entry.methods))
@@ -169,43 +210,26 @@ def _contract(entry: Entry, artifact: Artifact) -> Result:
     )
 
 
-def _load(entry: Entry, artifact: Artifact) -> Result:
-    """Where no runtime is at hand, an accelerator's profile says whether the file would load.
+def _unless_absent(check: Check, artifact: Artifact, make: Callable[[], Result]) -> Result:
+    """Where no runtime is at hand, an accelerator's profile says whether the file would run.
 
-    That does not do for a backend whose only demand is to load, for goldens, or for a user who
-    named a runtime of their own.
+    That does not do for a backend whose only demand is to load, for a file with a reference, or for
+    a user who named a runtime of their own.
     """
-    backend = entry.backend
+    entry, backend = check.entry, check.entry.backend
     try:
-        return artifact.check_load()
+        return make()
     except Unavailable as error:
         own = any(p.local and artifact.settings[p.name] != p.default for p in backend.params)
-        if entry.goldens or own:
+        if entry.samples or own:
             raise
         if backend.policy.cpu_kernels or backend.profile is None:
             other = "or check the file without loading it, with --static or static = true"
             raise Unavailable(f"{error}; {other}") from None
-        result = artifact.static_result("load", [])
-        result.notes.append(f"not loaded, so the profile's verdict stands alone: {error}")
+        result = artifact.static_result(check.name, [])
+        if check.name == "load":
+            result.notes.append(f"not loaded, so the profile's verdict stands alone: {error}")
         return result
-
-
-def _evidence(entry: Entry, artifact: Artifact, samples: Samples | None) -> Result:
-    """Whether the numbers are checked at the required level. Their own checks say how well."""
-    result = artifact.static_result("evidence", [])
-    remedy = "give it a golden, and check it with its runtime"
-    if samples and samples.uncompared:
-        remedy = f"add output {', '.join(samples.uncompared)} to a golden"
-    elif samples:
-        loaded = artifact.check_load()
-        result.level, result.adapter = loaded.level or Level.STATIC, loaded.adapter
-        remedy = "check it where that runtime or device is at hand"
-    level = result.level or Level.STATIC
-    if entry.require is not None and level.strength < entry.require.strength:
-        found = "not all checked" if level is Level.STATIC else f"checked at level {level}"
-        message = f"its numbers were {found}, but level {entry.require} is required"
-        result.findings.append(Finding(Kind.UNVERIFIED, "gate.evidence", message, remedy))
-    return result
 
 
 def unchecked(entry: Entry, check: str, cause: str, case: str = "") -> Result:

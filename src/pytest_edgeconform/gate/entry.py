@@ -1,26 +1,23 @@
-"""What is asked of one model file on one backend, whether by a gate file or by the command."""
+"""What is asked of one model file on one backend, by a gate file, the command or an assertion."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.contract import Spec
-from pytest_edgeconform.checks.coverage import require_known_ops
 from pytest_edgeconform.checks.findings import Level
 from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.conformance.known import KnownFailure
+from pytest_edgeconform.conformance.policy import FIELDS, policy_for
 from pytest_edgeconform.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.tolerance import Tolerance
-    from pytest_edgeconform.gate.known import KnownFailure
-
-_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
-_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+    from pytest_edgeconform.sources.original import Original
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +39,11 @@ class Entry:
     manifest: Path | None = None
     #: By the name that each has in test ids.
     goldens: Mapping[str, Path] = field(default_factory=dict)
+    #: The PyTorch model that the file must match, with its samples.
+    original: Original | None = None
+    #: The methods that other entries of the same file and backend have goldens for.
+    elsewhere: Sequence[str] = ()
+    uncompared: Sequence[str] = ()
     tolerances: Sequence[Tolerance] = ()
     nonfinite: Sequence[str] = ()
     quantized: bool = False
@@ -59,25 +61,21 @@ class Entry:
         except UsageError as error:
             raise UsageError(f"{self.name} on {self.backend.name}: {error}") from None
 
+    @property
+    def samples(self) -> dict[str, str]:
+        """The name of everything that the file is compared with, and of the check that does it."""
+        own = dict.fromkeys(self.original.names, "shipped") if self.original else {}
+        return dict.fromkeys(self.goldens, "golden") | own
+
     def settings_by_precision(self) -> dict[str, dict[str, Any]]:
         overrides = [{"precision": precision} for precision in self.precisions] or [{}]
         resolved = (self.backend.settings({**self.settings, **one}) for one in overrides)
         return {settings["precision"]: settings for settings in resolved}
 
 
-def policy_for(backend: Backend, options: object) -> Policy:
+def policy_of(backend: Backend, options: Mapping[str, Any]) -> Policy:
     """The backend's policy, with the fields that a gate file's table or the command sets."""
-    given = {f.name: getattr(options, f.name, None) for f in fields(Policy)}
-    changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    for key, format in (("opset", "onnx"), ("max_delegates", "pte")):
-        if key in changes and backend.format != format:
-            raise UsageError(f"{key} is for .{format} files; {backend.name} runs .{backend.format}")
-    for key in changes.keys() & {"banned_ops", "allowed_cpu_ops"}:
-        require_known_ops(changes[key], backend.format)
-        changes[key] = tuple(changes[key])
-    if isinstance(changes.get("max_bytes"), str):
-        changes["max_bytes"] = parse_bytes(changes["max_bytes"])
-    return replace(backend.policy, **changes)
+    return policy_for(backend, {k: options[k] for k in FIELDS if options.get(k) is not None})
 
 
 def settings_for(
@@ -90,19 +88,6 @@ def settings_for(
         if key not in valid:
             raise unknown("setting", key, valid)
     return {name: {k: given[k] for k in given if k in keys} for name, keys in own.items()}
-
-
-def level_named(name: str) -> Level:
-    if name.lower() not in list(Level):
-        raise unknown("level", name, map(str, Level))
-    return Level(name.lower())
-
-
-def parse_bytes(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
-    if not match or match[2] not in _UNITS:
-        raise UsageError(f"{text!r} is not a size such as 2500000, 2.5 MB or 64 MiB")
-    return int(float(match[1]) * _UNITS[match[2]])
 
 
 def golden_names(paths: Sequence[Path]) -> dict[str, Path]:

@@ -9,15 +9,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from pytest_edgeconform import backends
 from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.checks.findings import Level
-from pytest_edgeconform.errors import EdgeError, UsageError, unknown
+from pytest_edgeconform.conformance.evidence import level_named, strongest
+from pytest_edgeconform.conformance.known import KnownFailure
+from pytest_edgeconform.errors import EdgeError, UsageError
 from pytest_edgeconform.gate import schema
-from pytest_edgeconform.gate.entry import Entry, golden_names, level_named, policy_for
-from pytest_edgeconform.gate.known import KnownFailure
+from pytest_edgeconform.gate.entry import Entry, golden_names, policy_of
 from pytest_edgeconform.gate.paths import expand, portable, relative
-from pytest_edgeconform.gate.plan import checks_of
+from pytest_edgeconform.gate.plan import require_known_checks
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.tolerance import Tolerance
@@ -53,7 +56,15 @@ def load(path: Path, overrides: Overrides) -> list[Entry]:
                 "give each its own, with {stem} in the name"
             )
     wanted = {backends.get(name).name for name in overrides.backends}
-    return [_overridden(e, overrides) for e in entries if not wanted or e.backend.name in wanted]
+    kept = [_overridden(e, overrides) for e in entries if not wanted or e.backend.name in wanted]
+    compared: dict[tuple[Path, str], list[str]] = {}
+    for entry in kept:
+        methods = compared.setdefault((entry.path, entry.backend.name), [])
+        methods += [entry.method or "forward"] if entry.goldens else []
+    # A table with no golden tries every method itself, as it may ask for another precision.
+    return [
+        replace(e, elsewhere=compared[e.path, e.backend.name]) if e.goldens else e for e in kept
+    ]
 
 
 def _overridden(entry: Entry, overrides: Overrides) -> Entry:
@@ -61,12 +72,11 @@ def _overridden(entry: Entry, overrides: Overrides) -> Entry:
     settings = {key: value for key, value in overrides.settings.items() if key in own}
     # A run that was asked to be static, as before a commit, leaves the file's level to a full one.
     own_level = None if overrides.static else entry.require
-    levels = [level for level in (own_level, overrides.require) if level is not None]
     return replace(
         entry,
         settings={**entry.settings, **settings},
         precisions=() if "precision" in settings else entry.precisions,
-        require=max(levels, key=lambda level: level.strength, default=None),
+        require=strongest(own_level, overrides.require),
         static=entry.static or overrides.static,
         audit=entry.audit or overrides.audit,
     )
@@ -75,8 +85,10 @@ def _overridden(entry: Entry, overrides: Overrides) -> Entry:
 def _entries(table: schema.ArtifactTable, folder: Path) -> Iterator[Entry]:
     if table.static and table.golden:
         raise UsageError("static = true runs nothing, so its golden would never be compared")
-    if not table.golden and (table.tolerances or table.nonfinite or table.audit):
-        raise UsageError("tolerances, nonfinite and audit need a golden")
+    if not table.golden and (
+        table.tolerances or table.nonfinite or table.uncompared or table.audit
+    ):
+        raise UsageError("tolerances, nonfinite, uncompared and audit need a golden")
     paths = expand(folder, _many(table.path), "path")
     if isinstance(table.sha256, str) and len(paths) > 1:
         raise UsageError(f"one sha256 cannot hold for {len(paths)} files; give a table by path")
@@ -84,7 +96,7 @@ def _entries(table: schema.ArtifactTable, folder: Path) -> Iterator[Entry]:
     tolerances = [_tolerance(tolerance) for tolerance in table.tolerances]
     listed = _hashes(table.sha256, folder, paths[0])
     for backend in dict.fromkeys(map(backends.get, _many(table.backend))):
-        policy = policy_for(backend, table)
+        policy = policy_of(backend, structs.asdict(table))
         for path in paths:
             manifest = table.manifest and portable(table.manifest).replace("{stem}", path.stem)
             entry = Entry(
@@ -104,13 +116,16 @@ def _entries(table: schema.ArtifactTable, folder: Path) -> Iterator[Entry]:
                 goldens=golden_names(expand(folder, _many(table.golden), "golden", path.stem)),
                 tolerances=tolerances,
                 nonfinite=[str(name) for name in table.nonfinite],
+                uncompared=[str(name) for name in table.uncompared],
                 quantized=table.quantized,
                 repeat=table.repeat,
                 audit=table.audit,
                 static=table.static,
                 require=level_named(table.require) if table.require else None,
+                known=[_known(known, backend.name) for known in table.known_failures],
             )
-            yield replace(entry, known=[_known(known, entry) for known in table.known_failures])
+            require_known_checks(entry)
+            yield entry
 
 
 def _many(value: str | Sequence[str] | None) -> Sequence[str]:
@@ -149,20 +164,16 @@ def _hashes(
     return {path.resolve(): digest.lower() for path, digest in hashes.items()}
 
 
-def _known(known: KnownFailure, entry: Entry) -> KnownFailure:
-    """Refuse a known failure that belongs to no check, as it could never go stale."""
-    if not known.reason.strip():
-        raise UsageError(f"the known failure {known.rule} needs a reason")
-    known = replace(
-        known, check=known.check.lower(), rule=known.rule.lower(), precision=known.precision.lower()
+def _known(table: schema.KnownFailureTable, backend: str) -> KnownFailure:
+    return KnownFailure(
+        backend,
+        [table.check.lower()],
+        re.escape(table.match),
+        table.reason,
+        precision=table.precision.lower() or None,
+        samples=[table.golden] if table.golden else (),
+        max_error=table.max_error,
+        rule=table.rule.lower(),
+        op=table.op,
+        count=table.count,
     )
-    checks = [check for check in checks_of(entry) if check.name != "evidence"]
-    own = [check for check in checks if check.name == known.check]
-    for what, value, valid in (
-        ("check", known.check, {check.name for check in checks}),
-        ("precision", known.precision, {check.precision for check in own}),
-        ("golden", known.golden, {check.golden for check in own}),
-    ):
-        if value not in valid and (value or what == "check"):
-            raise UsageError(f"known failure {known.rule}: {unknown(what, value, valid - {''})}")
-    return known

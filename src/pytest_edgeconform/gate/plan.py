@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.gate.entry import Entry
 
 
@@ -15,7 +16,8 @@ class Check:
     name: str
     #: Set on the checks that need the runtime.
     precision: str = ""
-    golden: str = ""
+    #: The golden or the sample that it compares.
+    sample: str = ""
 
     @property
     def runs(self) -> bool:
@@ -27,7 +29,7 @@ class Check:
         precision = self.precision if len(self.entry.backend.precisions) > 1 else ""
         profile = self.entry.settings.get("profile") if self.name == "rules" else ""
         return "-".join(
-            str(part) for part in (self.entry.method, profile, precision, self.golden) if part
+            str(part) for part in (self.entry.method, profile, precision, self.sample) if part
         )
 
     @property
@@ -48,13 +50,28 @@ def checks_of(entry: Entry) -> Iterator[Check]:
     yield from (Check(entry, name) for name in wanted if wanted[name])
     for precision in () if entry.static else entry.settings_by_precision():
         yield Check(entry, "load", precision)
-        yield from (Check(entry, "golden", precision, golden) for golden in entry.goldens)
-        if entry.goldens and entry.repeat:
+        yield from (Check(entry, name, precision, one) for one, name in entry.samples.items())
+        if entry.samples and entry.repeat:
             yield Check(entry, "repeat", precision)
+        yield Check(entry, "generated", precision)
     if entry.audit and not entry.static:
-        yield from (Check(entry, "audit", golden=golden) for golden in entry.goldens)
+        yield from (Check(entry, "audit", sample=sample) for sample in entry.samples)
     if entry.require is not None:
         yield Check(entry, "evidence")
+
+
+def require_known_checks(entry: Entry) -> None:
+    """Refuse a known failure that belongs to no check, as it could never go stale."""
+    checks = [check for check in checks_of(entry) if check.name != "evidence"]
+    for known in entry.known:
+        own = [check for check in checks if check.name in known.checks]
+        for what, values, valid in (
+            ("check", known.checks, {check.name for check in checks}),
+            ("precision", filter(None, [known.precision]), {check.precision for check in own}),
+            ("golden", known.samples, {check.sample for check in own}),
+        ):
+            for value in set(values) - valid if known.backend == entry.backend.name else ():
+                raise UsageError(f"{known}: {unknown(what, value, valid - {''})}")
 
 
 def by_file(entries: Iterable[Entry]) -> dict[Path, list[Check]]:

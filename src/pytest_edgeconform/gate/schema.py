@@ -13,7 +13,6 @@ from msgspec import Meta, Struct, field
 
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.formats.files import first_bytes
-from pytest_edgeconform.gate.known import KnownFailure
 
 FORMAT_VERSION = 1
 
@@ -34,6 +33,18 @@ class ToleranceTable(Struct):
     outputs: list[str | int] = field(default_factory=list)
     precision: str | None = None
     scale: float | None = None
+
+
+class KnownFailureTable(Struct):
+    check: str
+    rule: Text
+    reason: str
+    op: str = ""
+    count: int | None = None
+    max_error: float | None = None
+    match: str = ""
+    precision: str = ""
+    golden: str = ""
 
 
 class ArtifactTable(Struct):
@@ -57,13 +68,14 @@ class ArtifactTable(Struct):
     precision: Texts | None = None
     tolerances: list[ToleranceTable] = field(default_factory=list)
     nonfinite: list[str | int] = field(default_factory=list)
+    uncompared: list[str | int] = field(default_factory=list)
     quantized: bool = False
     repeat: bool = True
     audit: bool = False
     static: bool = False
     require: str | None = None
     settings: dict[str, str | int | float | bool] = field(default_factory=dict)
-    known_failures: list[KnownFailure] = field(default_factory=list)
+    known_failures: list[KnownFailureTable] = field(default_factory=list)
 
 
 class GateTable(Struct):
@@ -74,7 +86,7 @@ class GateTable(Struct):
 _NESTED: dict[str, type] = {
     "artifact": ArtifactTable,
     "tolerances": ToleranceTable,
-    "known_failures": KnownFailure,
+    "known_failures": KnownFailureTable,
 }
 
 

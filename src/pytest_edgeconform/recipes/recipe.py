@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from pytest_edgeconform.checks.findings import Picture
     from pytest_edgeconform.checks.tolerance import Tolerance
+    from pytest_edgeconform.conformance.known import KnownFailure
     from pytest_edgeconform.params import Param
     from pytest_edgeconform.rewrites.base import Rewrite
     from pytest_edgeconform.sources.code import CodePin
@@ -70,6 +71,8 @@ class Program:
     settings: Mapping[str, object] = field(default_factory=dict)
     #: ``(sample, obtained, expected) -> pictures`` for the HTML report.
     pictures: Callable[..., Sequence[Picture]] | None = None
+    #: Outputs that a golden file may leave out. They are still compared with upstream's.
+    uncompared: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -87,21 +90,6 @@ class Target:
     params: Mapping[str, object] = field(default_factory=dict)
     #: Check the file under each of these profiles too, such as ``["conservative"]``.
     profiles: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class KnownFailure:
-    """Checks that are expected to fail, with ``match`` in their message. A pass fails the test."""
-
-    backend: str
-    checks: Sequence[str]
-    match: str
-    reason: str
-    program: str | None = None
-    precision: str | None = None
-    samples: Sequence[str] = ()
-    #: Excuse only values that differ, and only while no output's ``error`` is above this.
-    max_error: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

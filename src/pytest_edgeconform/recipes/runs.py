@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 from pytest_edgeconform.backends.artifact import Artifact, named
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Level
+from pytest_edgeconform.conformance.judge import Judge
+from pytest_edgeconform.conformance.limits import Limits
+from pytest_edgeconform.conformance.scenario import Scenario, Step
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.files import Files
 from pytest_edgeconform.recipes.once import once
 from pytest_edgeconform.recipes.recipe import Program
 from pytest_edgeconform.recipes.steps import blocking
+from pytest_edgeconform.recipes.terms import file_terms, upstream_terms
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -75,9 +79,33 @@ class Runs:
             return ProgramRunner(self.variant.program(name), artifact)
 
     @once
+    def judge(self, name: str, precision: str) -> Judge:
+        """The judge of the program's file, with a scenario from upstream for each sample."""
+        program, artifact = self.variant.program(name), self.runner(name, precision).artifact
+
+        def scenario(sample: str) -> Scenario:
+            inputs = list(self.upstream.inputs(name, sample).values())
+            expected = self.upstream.expected(name, sample)
+            step = Step(artifact.graph().name, inputs, list(program.outputs), expected)
+            return Scenario([step], "upstream")
+
+        scenarios = {sample: scenario(sample) for sample in self.variant.samples(program)}
+        return Judge(artifact, scenarios, upstream_terms(self.variant, name))
+
+    @once
+    def module_limits(self, name: str, precision: str) -> Limits:
+        """The limits on the file against the module that it was exported from."""
+        return self.judge(name, precision).limits_under(file_terms(self.variant, name))
+
+    @once
+    def chained_limits(self, name: str, precision: str) -> Limits:
+        """The limits against upstream on the file when the files before it feed it."""
+        terms = upstream_terms(self.variant, name, chained=True)
+        return self.judge(name, precision).limits_under(terms)
+
     def shipped(self, name: str, sample: str, precision: str) -> Outputs:
         """What the file gives on upstream's inputs."""
-        return self.runner(name, precision)(**self.upstream.inputs(name, sample))
+        return self.judge(name, precision).outputs(sample)[-1]
 
     def chained(self, name: str, sample: str, precision: str) -> Outputs:
         """What the file gives on the outputs of the files before it."""

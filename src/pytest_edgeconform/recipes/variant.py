@@ -5,15 +5,15 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from pytest_edgeconform import backends
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.contract import Spec
-from pytest_edgeconform.checks.coverage import require_known_ops
 from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.conformance.policy import policy_for
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.params import Param, resolve
 from pytest_edgeconform.recipes.mistakes import check_program, check_recipe, list_of
@@ -133,14 +133,8 @@ class Variant:
         return [name for name, program in self.programs.items() if program.prebuilt]
 
     def policy(self, program: Program) -> Policy:
-        valid = [entry.name for entry in fields(Policy)]
-        for name in self.target.policy:
-            if name not in valid:
-                raise unknown("policy field", name, valid)
         opset = self.settings(program).get("opset", self.backend.policy.opset)
-        policy = replace(self.backend.policy, **{"opset": opset, **self.target.policy})
-        require_known_ops([*policy.banned_ops, *policy.allowed_cpu_ops], self.backend.format)
-        return policy
+        return policy_for(self.backend, {"opset": opset, **self.target.policy})
 
     @cached_property
     def programs(self) -> dict[str, Program]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import Any
 
 import pytest
@@ -11,3 +12,5 @@ SENT: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
 ATTRIBUTE = "edgeconform"
 #: The fixture that makes a test one of ours, and is parametrised with its cases.
 CASE = "edge_case"
+#: The test that is running, for an assertion to take its options from and report through.
+RUNNING: ContextVar[pytest.Item] = ContextVar("running")

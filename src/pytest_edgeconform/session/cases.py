@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from pytest_edgeconform.errors import unknown
-from pytest_edgeconform.recipes.variant import Variant
+from pytest_edgeconform.recipes.variant import Variant, specs
 from pytest_edgeconform.rewrites.base import Rewrite
 from pytest_edgeconform.session.settings import Options
 
@@ -120,6 +120,14 @@ def goldens(variant: Variant, options: Options) -> Iterator[Case]:
                 raise unknown(f"sample, in the goldens of {program.name}:", golden, names)
             elif variant.recorded:
                 yield replace(case, sample=golden)
+
+
+def generations(variant: Variant, options: Options) -> Iterator[Case]:
+    """Where the samples may leave something untried. An export already needs two of each size."""
+    for case in loads(variant, options):
+        program = variant.program(case.program)
+        if program.prebuilt or any(spec.dtype == "bool" for spec in specs(program.inputs).values()):
+            yield case
 
 
 def audits(variant: Variant, options: Options) -> Iterable[Case]:

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_edgeconform.checks.findings import Finding, Kind, Result
+from pytest_edgeconform.checks.findings import Result
+from pytest_edgeconform.conformance import evidence
 from pytest_edgeconform.names import harmless, remember, remembered
 from pytest_edgeconform.report.run import Outcome, Record
 from pytest_edgeconform.session import SENT
@@ -24,8 +25,12 @@ def sent(item: pytest.Item) -> dict[str, Any]:
     return item.stash.setdefault(SENT, {"order": item.config.stash[_ORDER].get(item, 0)})
 
 
-def record(item: pytest.Item, result: Result) -> None:
-    """Add a result to the summary and the reports, and its measurements to JUnit's properties."""
+def record(item: pytest.Item, result: Result, ending: Outcome | None = None) -> None:
+    """Add a result to the summary and the reports, and its measurements to JUnit's properties.
+
+    It is shown as its test ends, unless it has an ``ending`` of its own.
+    """
+    sent(item).setdefault("endings", []).append(ending and str(ending))
     sent(item).setdefault("results", []).append(msgspec.to_builtins(result))
     sent(item)["names"] = remembered()
     for field in ("subject", "backend", "check", "case", "level", "adapter"):
@@ -38,11 +43,8 @@ def record(item: pytest.Item, result: Result) -> None:
 
 def require(item: pytest.Item, result: Result) -> None:
     """Record a result, and fail the test unless it passed at the level that the run asks for."""
-    least = options_of(item.config).require
-    if least and result.measurements and result.level and result.level.strength < least.strength:
-        message = f"its numbers were checked at level {result.level}, and {least} is required"
-        remedy = "run it where that runtime or device is, or lower --edge-require"
-        result.findings.append(Finding(Kind.UNVERIFIED, "evidence.level", message, remedy))
+    if result.measurements and result.level:
+        result.findings += evidence.shortfall(options_of(item.config).require, result.level)
     record(item, result)
     if not result.passed:
         pytest.fail(result.describe(), pytrace=False)
@@ -60,4 +62,5 @@ def records_of(report: pytest.TestReport, message: dict[str, Any]) -> list[Recor
     for name in message.get("names", ()):
         remember(name)
     results = msgspec.convert(message.get("results", []), list[Result])
-    return [Record(result, outcome_of(report), report.nodeid) for result in results]
+    endings = [Outcome(own or outcome_of(report)) for own in message.get("endings", [])]
+    return [Record(*pair, report.nodeid) for pair in zip(results, endings, strict=True)]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import pytest
 
-from pytest_edgeconform.checks.findings import Finding, Kind, Refused, Result
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
+from pytest_edgeconform.conformance import evidence
+from pytest_edgeconform.conformance.known import Account, KnownFailure, account
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.recipes.recipe import KnownFailure
 from pytest_edgeconform.recipes.steps import Blocked
 from pytest_edgeconform.recipes.variant import Variant
 from pytest_edgeconform.releases.manifest import declared
@@ -69,46 +70,38 @@ class Verdicts:
         known = _known(case, error.result.check if isinstance(error, Blocked) else check)
         if report.passed and check in _STEPS:
             known += _known(case, _STEPS[check])
-        if isinstance(error, Blocked) and options_of(item.config).require not in (None, "static"):
-            known = []  # Its numbers were not checked at all, whatever the excuse.
         text = report.longreprtext
+        own = _result(case, check, error, report, text)
+        found = account(_deciding(item, own, error), known, text=text) if known else Account([])
         repeated = error is not None and self._failed.get(error, item.nodeid) != item.nodeid
-        results = message.get("results", [])
-        if report.failed and (match := next((k for k in known if _fits(k, text, results)), None)):
-            report.outcome, report.wasxfail = "skipped", match.reason
+        if report.failed and found.reasons and found.clear:
+            report.outcome, report.wasxfail = "skipped", "; ".join(found.reasons)
         elif report.failed and repeated:
             reason = "Skipped: not checked, because an earlier step failed"
             report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
-        elif report.failed and error is not None:
+        elif found.stale and not report.skipped:
+            lines = [line for finding in found.stale for line in finding.lines()]
+            report.outcome, report.longrepr = "failed", "\n".join([text, *lines]).strip()
+        if report.failed and error is not None:
             self._failed[error] = item.nodeid
-        elif report.passed and known:
-            report.outcome = "failed"
-            report.longrepr = f"this known failure now passes; remove it: {known[0].reason}"
         if "results" not in message and not (is_release and report.passed):
-            record(item, _result(case, check, error, report, text))
+            record(item, own)
 
 
 def _known(case: Case, check: str) -> list[KnownFailure]:
-    return [
-        known
-        for known in case.variant.recipe.known_failures
-        if known.backend == case.variant.backend.name
-        and check in known.checks
-        and (known.program in (None, case.program) or not case.program)
-        and known.precision in (None, case.precision)
-        and (not known.samples or case.sample in known.samples)
-    ]
+    where = case.variant.backend.name, check, case.precision, case.sample, case.program
+    return [known for known in case.variant.recipe.known_failures if known.expected_in(*where)]
 
 
-def _fits(known: KnownFailure, text: str, sent_results: list[Any]) -> bool:
-    if known.max_error is not None:
-        results = msgspec.convert(sent_results, list[Result])
-        faults = {f.rule for r in results for f in r.findings if f.kind is not Kind.CAUSE}
-        errors = [m.value for r in results for m in r.measurements if m.metric == "error"]
-        small = all(error is not None and error <= known.max_error for error in errors)
-        if faults != {"compare.values"} or not errors or not small:
-            return False
-    return bool(re.search(known.match, text))
+def _deciding(item: pytest.Item, own: Result, error: BaseException | None) -> Result:
+    """The result that ended a test: the last that it recorded if that failed, or else ``own``."""
+    recorded = msgspec.convert(sent(item).get("results", [])[-1:], list[Result])
+    if recorded and not recorded[0].passed:
+        return recorded[0]
+    if isinstance(error, Blocked):  # Its numbers were not checked at all, whatever the excuse.
+        shortfall = evidence.shortfall(options_of(item.config).require, Level.STATIC)
+        return replace(own, findings=own.findings + shortfall)
+    return own
 
 
 def _result(

@@ -29,24 +29,6 @@ def eager_bounds(build: Build, name: str, rewrites: Sequence[Rewrite]) -> Bounds
     return "lossy", joint if joint and several else budgets
 
 
-def file_bounds(build: Build, name: str, precision: str) -> Bounds:
-    """For a file against the module that it was exported from."""
-    program = build.variant.program(name)
-    return "quantized" if build.variant.quantized(program) else precision, program.tolerances
-
-
-def upstream_bounds(build: Build, name: str, precision: str, *, chained: bool = False) -> Bounds:
-    """For a file against upstream: as against its module, unless a lossy rewrite lies between."""
-    programs = [build.variant.program(name)]
-    while chained and programs[-1].after:
-        programs.append(build.variant.program(programs[-1].after))
-    rewrites = {r.name: r for program in programs for r in build.variant.rewrites_of(program)}
-    lossy = [rewrite for rewrite in rewrites.values() if not rewrite.exact]
-    if lossy and not build.variant.quantized(programs[0]):
-        return eager_bounds(build, name, lossy)
-    return file_bounds(build, name, precision)
-
-
 def hold(
     build: Build,
     name: str,

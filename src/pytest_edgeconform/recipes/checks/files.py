@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
 from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.recipes.checks import shipped
 from pytest_edgeconform.recipes.variant import specs
 
 
@@ -25,15 +24,12 @@ def contract(build: Build, name: str) -> Result:
 def rules(build: Build, name: str, precision: str, profile: str = "") -> Result:
     """The file against the runtime's rules, or against the named profile."""
     artifact = build.runs.artifact(name, precision)
-
-    def matched() -> bool:
-        samples = build.variant.samples(build.variant.program(name))
-        at = artifact.settings["precision"]
-        return all(shipped.shipped(build, name, sample, at).passed for sample in samples)
-
     if profile:
         artifact = build.runs.open(name, artifact.model, precision, profile=profile)
-    result = artifact.check_rules(static=bool(profile), matched=matched)
+    at = artifact.settings["precision"]
+    result = artifact.check_rules(
+        static=bool(profile), matched=lambda: build.runs.judge(name, at).proven()
+    )
     result.case = profile or (precision if len(build.variant.precisions) > 1 else "")
     return result
 

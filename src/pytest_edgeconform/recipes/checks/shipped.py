@@ -2,81 +2,66 @@
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-import numpy as np
-
-from pytest_edgeconform.checks.compare import Outputs, compare, dead_references
 from pytest_edgeconform.checks.findings import Finding, Kind, Picture, Result
+from pytest_edgeconform.conformance.scenario import Mismatch
 from pytest_edgeconform.diagnosis.explain import attempt, explain
-from pytest_edgeconform.errors import UsageError
-from pytest_edgeconform.formats import goldens
+from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.recipes.checks import causes
-from pytest_edgeconform.recipes.checks.bounds import (
-    file_bounds,
-    hold,
-    upstream_bounds,
-)
+from pytest_edgeconform.recipes.checks import causes, probes
 
-if TYPE_CHECKING:
-    from pytest_edgeconform.formats.graph import Array
+_DIFFERENCES = ("compare.outputs", "compare.form", "compare.values", "compare.nonfinite")
+
+
+def labelled(build: Build, name: str, precision: str, result: Result, case: str = "") -> Result:
+    """``result``, with its case and the hash of the file that was run."""
+    several = len(build.variant.precisions) > 1
+    result.case = ", ".join(part for part in (precision if several else "", case) if part)
+    result.sha256 = build.files.sha256(name)
+    return result
 
 
 def on_file(build: Build, check: str, name: str, precision: str, case: str = "") -> Result:
-    """An empty result that carries the evidence level and the hash of the file that is run."""
-    several = len(build.variant.precisions) > 1
-    label = ", ".join(part for part in (precision if several else "", case) if part)
-    runner, result = build.runner(name, precision), build.result(check, name, label)
-    result.level, result.adapter, result.sha256 = (
-        runner.level,
-        runner.adapter,
-        build.files.sha256(name),
-    )
-    return result
+    """An empty result at the evidence level of the program's file, for a check to fill."""
+    result = build.runner(name, precision).artifact.dynamic_result(check)
+    return labelled(build, name, precision, result, case)
+
+
+def twin_of(build: Build, name: str) -> Callable[[], Model]:
+    """Makes the program in ops that the range audit can see, if its file hides them."""
+    return partial(probes.evaluable, build, name)
 
 
 def load(build: Build, name: str, precision: str) -> Result:
-    result = on_file(build, "load", name, precision)
-    result.findings += build.runs.artifact(name, precision).check_load().findings
-    return result
+    return labelled(build, name, precision, build.runner(name, precision).artifact.check_load())
 
 
 def shipped(build: Build, name: str, sample: str, precision: str) -> Result:
-    """The file against the module that it came from, and against untouched upstream."""
-    result = on_file(build, "shipped", name, precision, sample)
-    obtained, module = (
-        build.runs.shipped(name, sample, precision),
-        build.modules.eager(name, sample),
-    )
-    faithful = hold(
-        build, name, result, obtained, module, file_bounds(build, name, precision), "eager"
-    )
-    expected, told = build.upstream.expected(name, sample), len(result.findings)
-    bounds = upstream_bounds(build, name, precision)
-    matches = hold(build, name, result, obtained, expected, bounds, "upstream")
-    if not faithful:
+    """The file against untouched upstream, and against the module that it came from."""
+    obtained = build.runs.shipped(name, sample, precision)
+    result = build.runs.judge(name, precision).numbers("shipped", sample, twin_of(build, name))
+    module = build.modules.eager(name, sample)
+    own = build.runs.module_limits(name, precision).compare(obtained, module, "eager")
+    result.measurements[:0] = own.measurements
+    differences = [finding for finding in result.findings if finding.rule in _DIFFERENCES]
+    if own.findings:
         # The distance from upstream is measured, but would only repeat the message.
-        del result.findings[told:]
-        result.findings += _file_causes(build, name, sample, precision)
-    elif not matches:
+        others = [finding for finding in result.findings if finding not in differences]
+        result.findings = [*own.findings, *others, *_file_causes(build, name, sample, precision)]
+    elif differences:
         result.findings += causes.of_module(build, name, sample)
-    return result
+    return labelled(build, name, precision, result, sample)
 
 
 def _file_causes(build: Build, name: str, sample: str, precision: str) -> list[Finding]:
     """A diagnosis can take minutes, so only the first sample that fails gets its own."""
 
     def fails(other: str) -> bool:
-        obtained, module = (
-            build.runs.shipped(name, other, precision),
-            build.modules.eager(name, other),
-        )
-        bounds = file_bounds(build, name, precision)
-        return not hold(build, name, build.result(""), obtained, module, bounds, "eager")
+        obtained = build.runs.shipped(name, other, precision)
+        limits = build.runs.module_limits(name, precision)
+        return bool(limits.compare(obtained, build.modules.eager(name, other), "").findings)
 
     def diagnose() -> Iterator[Finding]:
         first = next(filter(fails, build.variant.samples(build.variant.program(name))))
@@ -104,21 +89,20 @@ def pipeline(build: Build, name: str, sample: str, precision: str) -> Result:
     """Each file fed by the file before it, against upstream from end to end."""
     result = on_file(build, "pipeline", name, precision, sample)
     obtained = build.runs.chained(name, sample, precision)
-    bounds = upstream_bounds(build, name, precision, chained=True)
     expected = build.upstream.expected(name, sample)
-    if not hold(build, name, result, obtained, expected, bounds, "upstream"):
-        result.findings += _inherited(build, name, sample, precision)
+    if not build.runs.chained_limits(name, precision).hold(result, obtained, expected, "upstream"):
+        result.findings += inherited_causes(build, name, sample, precision)
     return result
 
 
-def _inherited(build: Build, name: str, sample: str, precision: str) -> list[Finding]:
+def inherited_causes(build: Build, name: str, sample: str, precision: str) -> list[Finding]:
     """The causes of the first file in a chain that fails by itself."""
 
     def diagnose() -> list[Finding]:
         program = build.variant.program(name)
         if program.after:
             before, lead = build.variant.earlier_sample(program, sample)
-            if earlier := _inherited(build, before.name, lead, precision):
+            if earlier := inherited_causes(build, before.name, lead, precision):
                 return earlier
         return [f for f in shipped(build, name, sample, precision).findings if f.kind is Kind.CAUSE]
 
@@ -127,72 +111,22 @@ def _inherited(build: Build, name: str, sample: str, precision: str) -> list[Fin
 
 def repeat(build: Build, name: str, precision: str) -> Result:
     """Inputs A, B, A on one loaded program."""
-    result = on_file(build, "repeat", name, precision)
-    sets = [
-        build.upstream.inputs(name, s) for s in build.variant.samples(build.variant.program(name))
-    ]
-    first = list(sets[0].values())
-    second = list(sets[-1].values()) if len(sets) > 1 else [_reversed(array) for array in first]
-    found = build.runs.artifact(name, precision).check_repeat(first, second)
-    result.level, result.adapter = found.level, found.adapter
-    result.findings += found.findings
-    return result
+    return labelled(build, name, precision, build.runs.judge(name, precision).repeat())
 
 
-def _reversed(array: Array) -> Array:
-    """Other data that is as valid: the same values in another order."""
-    return np.flip(array).copy()
+def generated(build: Build, name: str, precision: str) -> Result:
+    """What the samples leave untried, such as a flag's other value, against plain CPU kernels."""
+    judge = build.runs.judge(name, precision)
+    result = judge.generated()
+    result.findings += explained(judge.generated_mismatch())
+    return labelled(build, name, precision, result)
 
 
-def stored_golden(build: Build, name: str, sample: str, precision: str, path: Path) -> Result:
-    """The files, chained where they chain, against what upstream gave when it was recorded."""
-    if not path.exists():
-        raise UsageError(f"the golden {path} is missing; record it with --edge-record-goldens")
-    result = on_file(build, "golden", name, precision, sample)
-    expected = goldens.read(path).outputs_for(list(build.variant.program(name).outputs))
-    bounds = upstream_bounds(build, name, precision, chained=True)
-    obtained = _thinned(build, name, build.runs.chained(name, sample, precision))
-    if not hold(build, name, result, obtained, expected, bounds, "its golden"):
-        result.findings += _inherited(build, name, sample, precision)
-    return result
-
-
-def _thinned(build: Build, name: str, outputs: Outputs) -> Outputs:
-    step = build.variant.program(name).golden_step
-    return {key: a[..., ::step, ::step] if a.ndim > 1 else a for key, a in outputs.items()}
-
-
-def record_golden(build: Build, name: str, sample: str, path: Path) -> None:
-    """Store upstream's outputs. The inputs come from the sample, so they are left out."""
-    outputs = _thinned(build, name, build.upstream.expected(name, sample))
-    # Backends share the file, so another xdist worker may be reading it.
-    partial = path.with_name(f".{uuid.uuid4().hex}.npz")
-    try:
-        goldens.write_npz(partial, {}, outputs)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def external_golden(build: Build, name: str, precision: str, path: Path) -> Result:
-    """The file against a golden that brings its own inputs."""
-    program, golden = build.variant.program(name), goldens.read(path)
-    inputs = dict(zip(program.inputs, golden.inputs_for(list(program.inputs)), strict=True))
-    expected = golden.outputs_for(list(program.outputs))
-    result = on_file(build, "golden", name, precision, path.name)
-    kind, tolerances = upstream_bounds(build, name, precision)
-    obtained = build.runner(name, precision)(**inputs)
-    comparison = compare(
-        obtained,
-        expected,
-        precision=kind,
-        tolerances=tolerances,
-        nonfinite=program.nonfinite,
-        against="its golden",
+def explained(found: Mismatch | None) -> list[Finding]:
+    """The causes of a mismatch on inputs that are none of the recipe's samples."""
+    if found is None:
+        return []
+    step, obtained = found.step, found.obtained
+    return explain(
+        found.artifact, step.inputs, obtained, {**obtained, **step.expected}, step.method
     )
-    result.findings += comparison.findings + dead_references([expected])
-    if any(finding.kind is Kind.MISMATCH for finding in comparison.findings):
-        artifact, arrays = build.runs.artifact(name, precision), list(inputs.values())
-        result.findings += explain(artifact, arrays, obtained, expected, artifact.graph().name)
-    result.measurements += comparison.measurements
-    return result

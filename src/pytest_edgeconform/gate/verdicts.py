@@ -1,4 +1,4 @@
-"""Runs entries outside pytest, and reaches a verdict on each."""
+"""Runs all the checks of entries at once, and reaches a verdict on each."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from pytest_edgeconform.checks.findings import Level
-from pytest_edgeconform.cli.output import CONFORMS, FAULTY, UNCHECKED
+from pytest_edgeconform.checks.findings import Level, Result
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.gate.checker import Checker, Outcome
 from pytest_edgeconform.gate.entry import Entry
 from pytest_edgeconform.gate.plan import Check, by_file
+
+#: How a verdict ends, which is also the command's exit status.
+PASSED, FAULTY, UNCHECKED = 0, 1, 2
 
 
 @dataclass
@@ -31,16 +33,20 @@ class Verdict:
         """A proven fault outranks whatever else could not be checked."""
         if any(outcome.result.faulty for outcome in self.failures):
             return FAULTY
-        return UNCHECKED if self.failures or self.errors else CONFORMS
+        return UNCHECKED if self.failures or self.errors else PASSED
+
+    @property
+    def compared(self) -> list[Result]:
+        """The results in which the file's outputs met those of a golden or of its model."""
+        results = (
+            one.result for check, one in self.outcomes.items() if check.runs and check.sample
+        )
+        return [result for result in results if result.passed or result.measurements]
 
     @property
     def level(self) -> Level:
-        """How the numbers were checked; loading alone does not count."""
-        levels = [
-            outcome.result.level or Level.STATIC
-            for check, outcome in self.outcomes.items()
-            if check.name == "golden"
-        ]
+        """How the numbers were checked; loading and generated inputs do not count."""
+        levels = [result.level or Level.STATIC for result in self.compared]
         return min(levels, key=lambda level: level.strength, default=Level.STATIC)
 
 

@@ -1,0 +1,105 @@
+"""A transformers or timm model from the hub or a folder, with samples that fit a file."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from pytest_edgeconform import progress
+from pytest_edgeconform.errors import Unavailable, UsageError
+from pytest_edgeconform.formats.binding import io_names
+from pytest_edgeconform.formats.graph import Graph, Tensor
+from pytest_edgeconform.sources.original import Call, Original
+from pytest_edgeconform.sources.photos import photos
+from pytest_edgeconform.sources.weights import from_pretrained
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+#: For each sample, the size of a dynamic batch, length and side of an image.
+_SIZES = ((1, 16, 224), (2, 24, 224))
+#: The arguments that follow a model's main input, in the order in which exporters take them.
+_FOLLOWERS = ("attention_mask", "token_type_ids", "pixel_mask", "position_ids")
+
+
+def load(source: str) -> Original:
+    """The library's own class for the repo. No code from the repo is ever run."""
+    folder = Path(source).expanduser()
+    try:
+        with progress.step(f"loading {source}"):
+            model = _model(str(folder) if folder.is_dir() else source, folder.is_dir())
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{source} needs {error.name}: pip install {error.name}") from None
+    return Original(model, partial(_calls, model), len(_SIZES), leading=True)
+
+
+def _model(source: str, local: bool) -> Any:
+    from huggingface_hub import hf_hub_download
+
+    file = Path(source, "config.json") if local else Path(hf_hub_download(source, "config.json"))
+    config = json.loads(file.read_bytes())
+    if "pretrained_cfg" in config:
+        import timm
+
+        return timm.create_model(f"{'local-dir' if local else 'hf-hub'}:{source}", pretrained=True)
+    import transformers
+
+    name = (config.get("architectures") or ["AutoModel"])[0]
+    if not hasattr(transformers, name):
+        raise UsageError(f"transformers has no {name}; load {source} in a FILE.py:FUNCTION")
+    options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
+    return from_pretrained(getattr(transformers, name), Path(source), unexpected=["*"], **options)
+
+
+def _calls(model: Any, graph: Graph) -> list[Call]:
+    names = _parameters(model, graph)
+    return [
+        Call((), {n: _value(model, n, t, turn) for n, t in zip(names, graph.inputs, strict=True)})
+        for turn in range(len(_SIZES))
+    ]
+
+
+def _parameters(model: Any, graph: Graph) -> Sequence[str]:
+    """The model's parameter for each of the file's inputs."""
+    own, names = list(inspect.signature(model.forward).parameters), io_names(graph.inputs)
+    if set(names) <= set(own):
+        return names
+    usual = [own[0], *(name for name in _FOLLOWERS if name in own)]
+    if len(usual) < len(names):
+        raise UsageError(
+            f"the file's inputs ({', '.join(names)}) are not named as the model's; "
+            "give the model with its inputs as FILE.py:FUNCTION"
+        )
+    return usual[: len(names)]
+
+
+def _value(model: Any, name: str, tensor: Tensor, turn: int) -> torch.Tensor:
+    batch, length, side = _SIZES[turn]
+    dims = tensor.bounds or tensor.shape or ()
+    free = (batch, 3, side, side) if len(dims) == 4 else (batch, *[length] * len(dims))
+    shape = [dim if isinstance(dim, int) else size for dim, size in zip(dims, free, strict=False)]
+    random = np.random.default_rng(turn)
+    values: Array
+    if name.endswith("mask"):
+        values = np.ones(shape, np.int64)
+        if turn and name == "attention_mask":
+            values[..., -(shape[-1] // 4) or shape[-1] :] = 0
+    elif name == "token_type_ids":
+        values = np.zeros(shape, np.int64)
+    elif name == "position_ids":
+        values = np.broadcast_to(np.arange(shape[-1]), shape)
+    elif not tensor.dtype.startswith("float"):
+        values = random.integers(0, model.get_input_embeddings().num_embeddings, shape)
+    elif len(shape) == 4 and shape[1] == 3:
+        pixels = list(photos().values())[turn].pixels((shape[2], shape[3]))
+        values = np.broadcast_to(pixels, shape)
+    else:
+        values = random.standard_normal(shape, np.float32)
+    return torch.tensor(values)
