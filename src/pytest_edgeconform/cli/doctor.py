@@ -5,25 +5,19 @@ from __future__ import annotations
 import platform
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing
 from importlib import metadata
-from pathlib import Path
 
-import numpy as np
 from packaging.requirements import Requirement
 
 from pytest_edgeconform import backends
-from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.cli.output import CONFORMS, UNCHECKED, say
+from pytest_edgeconform.cli.probes import Probe
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.formats import reader
 from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.params import pairs
 
 _DISTRIBUTION = "pytest-edgeconform"
-#: Files that compute ``x * x + x``: one for each format, and for a backend that needs its own.
-_PROBES = Path(__file__).with_name("probes")
 
 
 def run(args: Namespace) -> int:
@@ -36,26 +30,20 @@ def run(args: Namespace) -> int:
     status = CONFORMS
     for backend in chosen:
         say(f"\n{backend.name} (.{backend.format})")
+        probe = Probe(backend, backend.settings(given[backend.name]))
         try:
-            say(f"  run:   {_probe(backend, backend.settings(given[backend.name]))}")
+            say(f"  run:   {probe.run()}")
         except EdgeError as error:
             say(f"  run:   no; {error}".replace("\n", "\n         "))
             status = UNCHECKED if args.backend else status
-        missing = ", ".join(dict.fromkeys(_missing(backend)))
-        advice = f"no; it needs {missing}: {backend.install_hint(backend.lower_extra)}"
-        say(f"  lower: {advice if missing else 'its packages are installed'}")
+        say(f"  lower: {'yes; it lowered the probe' if probe.lowered else _packages(backend)}")
     return status
 
 
-def _probe(backend: Backend, settings: dict[str, object]) -> str:
-    own = _PROBES / f"{backend.name}.{backend.format}"
-    model = reader.read(own if own.exists() else own.with_stem("any"))
-    x = np.arange(-4, 4, dtype=np.float32).reshape(2, 4)
-    with closing(Artifact(model, backend, settings, backend.policy)) as artifact:
-        result, _ = artifact.check_outputs("probe", [x], {"y": x * x + x}, against="the answer")
-    if not result.passed:
-        raise EdgeError(result.describe())
-    return f"at level {result.level}; {result.adapter}"
+def _packages(backend: Backend) -> str:
+    if missing := ", ".join(dict.fromkeys(_missing(backend))):
+        return f"no; it needs {missing}: {backend.install_hint(backend.lower_extra)}"
+    return "its packages are installed"
 
 
 def _missing(backend: Backend) -> Iterator[str]:

@@ -15,7 +15,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from pytest_edgeconform import progress
-from pytest_edgeconform.backends.base import Job, Runner
+from pytest_edgeconform.backends.base import Runner
 from pytest_edgeconform.backends.qnn import QNN
 from pytest_edgeconform.backends.qnn.sdk import Sdk
 from pytest_edgeconform.backends.qnn.target import Target
@@ -76,22 +76,11 @@ def write(path: str, accelerator: str, soc: int) -> None:
     import torch
     from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
 
-    from pytest_edgeconform.backends.qnn import lowering
+    from pytest_edgeconform.backends import small_program
 
     layer = torch.nn.Conv2d(4, 3, 1, bias=False)
     layer.weight.data = torch.tensor(_WEIGHT[..., None, None])
-    module = torch.nn.Sequential(layer, torch.nn.ReLU()).eval()
+    module = torch.nn.Sequential(layer, torch.nn.ReLU())
     quantize = "none" if accelerator == "gpu" else "int8"
     given = {"soc": QcomChipset(soc).name, "accelerator": accelerator, "quantize": quantize}
-    job = Job(
-        program=torch.export.export(module, (torch.tensor(INPUT),)),
-        module=module,
-        input_names=("x",),
-        output_names=("y",),
-        dynamic_axes=({},),
-        dynamic_ranges={},
-        settings=QNN.settings(given),
-        calibration=[[INPUT]],
-        path=Path(path),
-    )
-    lowering.lower(job)
+    small_program.lower(QNN, QNN.settings(given), module, INPUT, Path(path))
