@@ -5,6 +5,7 @@ import pytest
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.params import Param
 
+SIZE = "[Param('size', 8)]"
 SECOND = """
     second = replace(program, name="second", after="net")
     recipe = replace(recipe, programs=[program, second])
@@ -31,6 +32,10 @@ def program_with(fields):
         (changed(recorded="[{'backend': 'webgpo'}]"), "did you mean 'webgpu'"),
         (changed(notes="{'resize': object()}"), "cannot be written as JSON"),
         (changed(notes="lambda szie: {}"), "missing a required argument: 'szie'"),
+        (changed(params=SIZE, notes="lambda sise=224: {}"), "did you mean 'size'"),
+        (changed(params=SIZE, load="lambda *, szie=224: Net()"), "did you mean 'size'"),
+        (changed(rewrites="lambda backnd='webgpu': []"), "did you mean 'backend'"),
+        (program_with("feed=lambda x, snapshots=None: x"), "did you mean 'snapshot'"),
         (changed(load="Net()"), "not the model itself"),
         (
             changed(known_failures="[KnownFailure('webgpu', ['load'], 'float32[2', 'why')]"),
@@ -48,6 +53,47 @@ def test_a_mistake_in_a_recipe(project, change, message):
     assert not run.passed
     assert message in run.text
     assert "pytest_edgeconform/" not in run.text
+
+
+def test_a_default_that_is_meant_is_kept(project):
+    project.write("""
+        from functools import partial
+
+        class Wide(Net):
+            def __init__(self, width=8, mode="fast", sizes=(1, 2)):
+                super().__init__()
+
+        def notes(side):
+            return {"side": side}
+
+        recipe = replace(
+            recipe,
+            params=[Param("size", 8), Param("n", 1)],
+            load=Wide,
+            notes=partial(notes, side=3),
+            samples=lambda size, side=2: {"one": sample(side)},
+            programs=[replace(program, feed=lambda x, i=0: x)],
+        )
+    """)
+    project.run("-k", "test_exported").assert_healthy()
+
+
+@pytest.mark.parametrize(
+    ("calibration", "outcome"),
+    [
+        ("{'three': sample(3), 'four': sample(4)}", "2 sets"),
+        ("lambda: (sample(n) for n in (3, 4, 5))", "3 sets"),
+        ("recipe.samples", "is also a calibration sample"),
+        ("'photos'", "must be a list of samples"),
+    ],
+)
+def test_calibration_is_a_list_or_a_mapping(project, calibration, outcome):
+    count = """
+        def test_own(self, edge_build):
+            pytest.fail(f"{len(edge_build.upstream.calibration(program))} sets")
+    """
+    project.write(changed(calibration=calibration), count)
+    assert outcome in project.run("-k", "test_own").text
 
 
 @pytest.mark.parametrize("option", ["--edge-out=", "--edge-require="])
@@ -68,7 +114,7 @@ def test_a_folder_that_pytest_takes_for_a_test_path_loses_no_ini_key(project, tm
     project.pytester.makeini("[pytest]\nedge_require = device")
     run = project.run("--edge-cache", tmp_path, "-k", "test_shipped")
     assert run.status != 0
-    assert f"--edge-cache={tmp_path}" in run.text
+    assert "device is required" in run.text
 
 
 def test_nor_does_it_move_the_snapshots(project, tmp_path):

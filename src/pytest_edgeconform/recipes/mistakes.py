@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from difflib import SequenceMatcher
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_edgeconform.checks.contract import Spec
@@ -14,6 +18,7 @@ T = TypeVar("T")
 
 #: What a recipe's functions are passed besides its parameters.
 _RESERVED = ("backend", "standin", "snapshot", "code")
+_SIMPLE = bool | int | float | str | Path | None
 
 
 def list_of(kind: type[T], value: Any, what: str) -> list[T]:
@@ -21,6 +26,47 @@ def list_of(kind: type[T], value: Any, what: str) -> list[T]:
     if not all(isinstance(one, kind) for one in found):
         raise UsageError(f"{what} must be a list of {kind.__name__} values, got {value!r}")
     return [one for one in found if isinstance(one, kind)]
+
+
+def check_defaults(
+    function: Callable[..., Any],
+    positional: int,
+    params: Mapping[str, Any],
+    offered: Mapping[str, Any],
+) -> None:
+    """Refuse a parameter that keeps its default only because its name is misspelt.
+
+    ``function`` is passed ``positional`` arguments, and then those of ``offered`` that it names.
+    ``params`` are the recipe's own among them. Any other default is the function's own business.
+    """
+    parameters = inspect.signature(function).parameters
+    bound = function.keywords if isinstance(function, partial) else {}
+    # ``code`` and ``model`` are one letter from ``mode``, which many functions have.
+    unnamed = [n for n in offered if n not in parameters and (n in params or len(n) > 5)]
+    for name, parameter in list(parameters.items())[positional:]:
+        if name in offered or name in bound or parameter.default is parameter.empty:
+            continue
+        for meant in unnamed:
+            # ``sizes=(1, 2)`` is no stand-in for a ``size`` that is one number.
+            compound = meant in params and not isinstance(params[meant], _SIMPLE)
+            if _is_slip(name, meant) and (compound or isinstance(parameter.default, _SIMPLE)):
+                title = getattr(getattr(function, "func", function), "__name__", function)
+                raise UsageError(
+                    f"{title} has the parameter {name!r}, which the recipe does not pass, so it "
+                    f"would stay {parameter.default!r}; did you mean {meant!r}? If the default is "
+                    "meant, bind it with functools.partial"
+                )
+
+
+def _is_slip(written: str, meant: str) -> bool:
+    """Whether the names differ by case, underscores, the order of letters or a letter or two."""
+    one, other = (name.lower().replace("_", "") for name in (written, meant))
+    steps = SequenceMatcher(None, one, other).get_opcodes()
+    edits = sum(max(b - a, d - c) for step, a, b, c, d in steps if step != "equal")
+    if len(other) > 2 and sorted(one) == sorted(other) and edits <= 2:
+        return True
+    # Most short names are one letter from some other name.
+    return edits <= (0 if max(len(one), len(other)) < 4 else 1 if len(other) < 8 else 2)
 
 
 def check_recipe(recipe: Recipe) -> None:

@@ -111,7 +111,7 @@ class Recipe:
     rewrites: Dynamic[Sequence[Rewrite]] = ()
     params: Sequence[Param] = ()
     #: Samples for post-training quantization. None of them may be among ``samples``.
-    calibration: Dynamic[Sequence[Any]] = ()
+    calibration: Dynamic[Sequence[Any] | Mapping[str, Any]] = ()
     #: What ``--edge-standin`` loads in place of ``pin``, ``code`` and ``load``.
     standin: StandIn | None = None
     #: ``(model) -> {file name: array}``: raw little-endian tables that ship with the programs.

@@ -213,6 +213,11 @@ class Upstream:
     def calibration(self, program: Program) -> list[Sequence[Array]]:
         """Inputs for post-training quantization, none of which is one that is scored."""
         samples = self.variant.value(self.variant.recipe.calibration)
+        if isinstance(samples, str) or not isinstance(samples, Iterable):
+            raise UsageError(
+                f"the calibration of {self.variant.recipe.name} must be a list of samples, or a "
+                f"mapping from names to samples, got {samples!r}"
+            )
         samples = list(samples.values() if isinstance(samples, Mapping) else samples)
         if not samples:
             raise UsageError(

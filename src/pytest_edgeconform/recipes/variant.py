@@ -16,7 +16,7 @@ from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.conformance.policy import policy_for
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.params import Param, resolve
-from pytest_edgeconform.recipes.mistakes import check_program, check_recipe, list_of
+from pytest_edgeconform.recipes.mistakes import check_defaults, check_program, check_recipe, list_of
 from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn, Target
 from pytest_edgeconform.rewrites.base import Rewrite
 from pytest_edgeconform.sources.code import CodePin
@@ -57,6 +57,7 @@ class Variant:
         signature = inspect.signature(function)
         named = list(signature.parameters)[len(args) :]
         keywords = {name: known[name] for name in named if name in known}
+        check_defaults(function, len(args), self.params, known)
         try:
             return function(*args, **keywords)
         except TypeError:
