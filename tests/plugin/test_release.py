@@ -1,10 +1,13 @@
 import errno
 import hashlib
 import os
+import shutil
+from pathlib import Path
 
+import msgspec
 import pytest
 
-from pytest_edgeconform.releases import publish
+from pytest_edgeconform.releases import publish, records
 
 TABLES = "recipe = replace(recipe, tables=lambda model: {'ones.bin': np.ones(3, 'f4')})\n"
 OTHER_WEIGHTS = TABLES + "recipe = replace(recipe, load=lambda: [Net(), Net()][1])\n"
@@ -12,6 +15,16 @@ OTHER_WEIGHTS = TABLES + "recipe = replace(recipe, load=lambda: [Net(), Net()][1
 
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def publish_files(folder, files, *, validated=True):
+    staged = {name: records.Staged.of(content) for name, content in files.items()}
+    about = ("toy", "webgpu", "default", [], False)
+    release, validation = (
+        records.Release(*about, {}, {}, staged),
+        records.Validation(validated, *about, []),
+    )
+    publish.publish(folder, release, validation, "pytest")
 
 
 @pytest.fixture
@@ -63,6 +76,88 @@ def test_export_only_is_marked(project):
     assert (project.release / "net.pte").exists()
 
 
+def test_export_only_replaces_a_validated_release_only_when_asked(project, released):
+    run = project.run("--edge-out=out", "--edge-export-only")
+    assert (run.status != 0, run.reports) == (True, [])
+    assert "holds a validated release" in run.text
+    assert contents(project.release) == released
+    project.run("--edge-out=out", "--edge-export-only", "--edge-replace-validated").assert_healthy()
+    assert project.read("validation.json")["validated"] is False
+    project.run("--edge-out=out", "--edge-export-only").assert_healthy()
+
+
+@pytest.mark.parametrize("state", ["whole", "between the renames", "damaged"])
+def test_nor_one_that_appears_during_the_run(tmp_path, state):
+    folder = tmp_path / "release"
+    publish_files(folder, {"reference/a": b"checked"})
+    if state == "between the renames":
+        folder.rename(tmp_path / ".release.old")
+    elif state == "damaged":
+        (folder / "validation.json").write_text("{")
+    with pytest.raises(publish.PublishError, match="--edge-replace-validated"):
+        publish.require_replaceable(folder)
+    with pytest.raises(publish.PublishError, match="--edge-replace-validated"):
+        publish_files(folder, {"b": b"unchecked"}, validated=False)
+    assert (folder / "reference/a").read_bytes() == b"checked"
+
+
+def test_a_release_of_version_0_1_opens_and_keeps_its_form(project):
+    shutil.copytree(Path(__file__).with_name("released_by_0_1"), project.release)
+    stored = {name: project.read(name) for name in ("recipe.json", "validation.json")}
+    validation = records.read_validation(project.release)
+    assert validation.validated
+    assert [result.check for result in validation.results] == [
+        result["check"] for result in stored["validation.json"]["results"]
+    ]
+    files = records.read_contents(project.release).files
+    assert msgspec.to_builtins(files) == stored["recipe.json"]["files"]
+    (project.release / "ones.bin").write_bytes(b"listed, and so not the user's")
+    project.run("--edge-out=out").assert_healthy()
+    assert not (project.release / "ones.bin").exists()
+    for name, document in stored.items():
+        assert list(project.read(name)) == list(document)
+
+
+SKIP = "import pytest\npytest.importorskip('not_installed')\n"
+MARKED = "@pytest.mark.edge(recipe={})\ndef test_more(edge_runner): pass"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test_a": SKIP + "from test_toy import recipe\n" + MARKED.format("recipe")},
+        {
+            "test_z": "import pytest\nfrom test_toy import TestToy as Base\n"
+            "pytest.skip('later', allow_module_level=True)\nclass TestMore(Base): pass"
+        },
+        {
+            "helper": "from test_toy import recipe as toy",
+            "test_z": SKIP + "import helper\n" + MARKED.format("helper.toy"),
+        },
+        {"test_z": SKIP + "found = __import__(NAME)\n" + MARKED.format("found.toy")},
+        {"z/conftest": SKIP, "z/test_z": "from test_toy import TestToy"},
+    ],
+)
+def test_a_file_of_its_tests_that_is_skipped_at_import_withholds_it(project, files):
+    project.pytester.makepyfile(**files)
+    run = project.run("--edge-out=out")
+    assert run.status == 1
+    assert "was skipped at import, and it may hold tests of" in run.text
+    assert not project.release.exists()
+
+
+def test_a_skipped_file_that_has_none_of_its_tests_does_not(project):
+    project.pytester.makepyfile(
+        test_plain=SKIP + "def test_plain(tmp_path): pass",
+        test_model=SKIP + "from test_toy import Net\ndef test_net(): Net()",
+        test_other=SKIP
+        + "import pytest_edgeconform as edge\n"
+        + "class TestOther(edge.ConformanceSuite):\n    recipe = edge.Recipe('other')",
+    )
+    project.run("--edge-out=out").assert_healthy()
+    assert project.read("validation.json")["validated"]
+
+
 def test_a_stand_in_is_never_released(project):
     project.write("recipe = replace(recipe, standin=StandIn('random', Net))")
     run = project.run("--edge-out=out", "--edge-standin")
@@ -104,7 +199,7 @@ def test_a_kill_at_any_step_never_leaves_a_mixed_release(tmp_path, step):
     folder = tmp_path / "release"
 
     def write(content):
-        publish.publish(folder, {name: publish.Staged.of(content) for name in "ab"}, {}, {})
+        publish_files(folder, dict.fromkeys("ab", content))
 
     write(b"old")
     if (child := os.fork()) == 0:

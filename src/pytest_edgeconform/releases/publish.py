@@ -2,65 +2,80 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 
-from pytest_edgeconform.errors import EdgeError
+from pytest_edgeconform.errors import EdgeError, FormatError
 from pytest_edgeconform.formats.files import sha256_of
-
-FORMAT_VERSION = 1
-RECIPE, VALIDATION = "recipe.json", "validation.json"
+from pytest_edgeconform.releases.records import (
+    RECIPE,
+    VALIDATION,
+    Contents,
+    Release,
+    Staged,
+    Validation,
+    read_contents,
+    read_validation,
+)
 
 
 class PublishError(EdgeError):
     """A release could not be written. The earlier one is as it was."""
 
 
-@dataclass(frozen=True)
-class Staged:
-    """A file to release: a path on this machine, or its bytes if it comes from another."""
-
-    content: Path | bytes
-    sha256: str
-    size: int
-
-    @classmethod
-    def of(cls, content: bytes) -> Staged:
-        return cls(content, hashlib.sha256(content).hexdigest(), len(content))
+def require_replaceable(folder: Path) -> None:
+    """Raise unless ``folder`` can take unvalidated files with no validated release being lost."""
+    folder = folder.resolve()
+    # A run that was killed between its two renames left the release under another name.
+    earlier = folder if folder.exists() else _beside(folder, "old")
+    try:
+        validation = read_validation(earlier)
+        found = "holds a validated release" if validation and validation.validated else ""
+    except FormatError as error:
+        found = f"may hold a validated release ({error})"
+    if found:
+        raise PublishError(
+            f"{folder} {found}, which --edge-export-only would replace with unchecked files and "
+            "no reference/; give another --edge-out, or add --edge-replace-validated"
+        )
 
 
 def publish(
     folder: Path,
-    files: Mapping[str, Staged],
-    recipe: Mapping[str, Any],
-    validation: Mapping[str, Any],
+    release: Release,
+    validation: Validation,
+    command: str,
+    *,
+    replace_validated: bool = False,
 ) -> None:
-    """Write ``files`` and both JSON files to ``folder``.
+    """Write the files of ``release``, and both JSON files, to ``folder``.
 
     A file that is already right keeps its inode, and a changed one gets a new inode, so hard links
     elsewhere keep their content. Files that no earlier release listed are the user's, and stay.
+    Unvalidated files take the place of a validated release only with ``replace_validated``.
     """
-    listing = {name: {"size": f.size, "sha256": f.sha256} for name, f in sorted(files.items())}
-    documents = {RECIPE: {**recipe, "files": listing}, VALIDATION: validation}
-    everything = dict(files) | {
-        name: Staged.of(_json({**document, "format_version": FORMAT_VERSION}))
-        for name, document in documents.items()
+    listing = {name: staged.listed for name, staged in sorted(release.files.items())}
+    contents = msgspec.to_builtins(Contents(release.versions, command, listing))
+    everything = release.files | {
+        RECIPE: Staged.of(_json(release.manifest | contents)),
+        VALIDATION: Staged.of(_json(msgspec.to_builtins(validation))),
     }
     folder = folder.resolve()
-    new, old = (folder.with_name(f".{folder.name}.{state}") for state in ("new", "old"))
+    new, old = _beside(folder, "new"), _beside(folder, "old")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
+        with filelock.FileLock(_beside(folder, "lock")):
             _settle(folder, new, old)
+            if not (validation.validated or replace_validated):
+                require_replaceable(folder)
             try:
                 _assemble(new, folder, everything)
                 if folder.exists():
@@ -70,6 +85,10 @@ def publish(
                 _settle(folder, new, old)
     except OSError as error:
         raise PublishError(f"cannot write the release {folder}: {error}") from error
+
+
+def _beside(folder: Path, state: str) -> Path:
+    return folder.with_name(f".{folder.name}.{state}")
 
 
 def _settle(folder: Path, new: Path, old: Path) -> None:
@@ -90,18 +109,18 @@ def _assemble(new: Path, current: Path, files: Mapping[str, Staged]) -> None:
 
         shutil.copytree(current, new, symlinks=True, ignore=ours, copy_function=_link)
     for name, staged in files.items():
-        target, earlier = new / name, current / name
+        target, earlier, sha256 = new / name, current / name, staged.listed.sha256
         if not target.resolve().is_relative_to(new):
             raise PublishError(f"{name} would be written outside the release {current}")
         target.parent.mkdir(parents=True, exist_ok=True)
-        if earlier.is_file() and not earlier.is_symlink() and sha256_of(earlier) == staged.sha256:
+        if earlier.is_file() and not earlier.is_symlink() and sha256_of(earlier) == sha256:
             _link(earlier, target)
             continue
-        if isinstance(staged.content, Path):
-            shutil.copyfile(staged.content, target)
+        if staged.path:
+            shutil.copyfile(staged.path, target)
         else:
             target.write_bytes(staged.content)
-        if sha256_of(target) != staged.sha256:
+        if sha256_of(target) != sha256:
             raise PublishError(f"{name} changed after it was checked")
         with target.open("rb") as written:
             os.fsync(written.fileno())
@@ -113,11 +132,10 @@ def _assemble(new: Path, current: Path, files: Mapping[str, Staged]) -> None:
 
 def _listed(folder: Path) -> list[str]:
     try:
-        return [
-            name for name in json.loads((folder / RECIPE).read_bytes())["files"] if name[0] != "/"
-        ]
-    except (OSError, ValueError, KeyError, TypeError):
+        contents = read_contents(folder)
+    except FormatError:
         return []
+    return [name for name in contents.files if not name.startswith("/")] if contents else []
 
 
 def _link(source: str | Path, target: str | Path) -> None:

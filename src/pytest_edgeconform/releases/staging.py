@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import goldens
@@ -11,6 +10,7 @@ from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.cache_key import versions
 from pytest_edgeconform.releases.manifest import manifest
+from pytest_edgeconform.releases.records import Listed, Release, Staged
 
 
 def write_tables(build: Build, folder: Path) -> None:
@@ -29,8 +29,33 @@ def write_references(build: Build, folder: Path) -> None:
             goldens.write_raw(folder / name / sample, own, build.upstream.expected(name, sample))
 
 
-def stage(build: Build, extras: Path) -> dict[str, tuple[Path, str]]:
-    """The programs, under the hashes that they were checked with, and the files in ``extras``."""
+def stage(build: Build, extras: Path, *, by_content: bool = False) -> Release:
+    """The release of ``build``: its programs, and the files in the folder ``extras``.
+
+    ``by_content`` puts each file's bytes in it, for a publisher that is on another machine.
+    """
+
+    def staged(path: Path, sha256: str) -> Staged:
+        listed = Listed(path.stat().st_size, sha256)
+        return (
+            Staged(listed, content=path.read_bytes()) if by_content else Staged(listed, str(path))
+        )
+
+    variant = build.variant
+    return Release(
+        suite=variant.recipe.name,
+        backend=variant.backend.name,
+        variant=variant.name,
+        caveats=variant.caveats,
+        recorded=variant.recorded,
+        manifest=manifest(build),
+        versions=versions(variant.backend.load_lowerer().TOOLCHAIN),
+        files={name: staged(*file) for name, file in _files(build, extras).items()},
+    )
+
+
+def _files(build: Build, extras: Path) -> dict[str, tuple[Path, str]]:
+    """Each file with its hash. A program has the hash that it was checked with."""
     files = {
         path.relative_to(extras).as_posix(): (path, sha256_of(path))
         for path in extras.rglob("*")
@@ -44,9 +69,3 @@ def stage(build: Build, extras: Path) -> dict[str, tuple[Path, str]]:
                 raise UsageError(f"two files of the release are both named {file}")
             files[file] = folder / file, sha256
     return files
-
-
-def description(build: Build) -> dict[str, Any]:
-    """For ``recipe.json``: the manifest, and what varies between machines."""
-    toolchain = build.variant.backend.load_lowerer().TOOLCHAIN
-    return {**manifest(build), "versions": versions(toolchain)}

@@ -11,10 +11,12 @@ import msgspec
 import pytest
 
 from pytest_edgeconform.errors import EdgeError
+from pytest_edgeconform.releases.records import Validation
 from pytest_edgeconform.report import terminal
 from pytest_edgeconform.report.files import write_reports
 from pytest_edgeconform.report.run import Record, Run
 from pytest_edgeconform.session import ATTRIBUTE
+from pytest_edgeconform.session.message import Message, Offer
 from pytest_edgeconform.session.results import records_of
 from pytest_edgeconform.session.settings import options_of
 
@@ -33,7 +35,7 @@ class Collector:
         self.config, self.options = config, options_of(config)
         self._records: list[tuple[int, Record]] = []
         self._variants: dict[tuple[str, str], dict[str, Any]] = {}
-        self._releases: dict[tuple[str, str], dict[str, Any]] = {}
+        self._offers: dict[tuple[str, str], Offer] = {}
         self._passed: set[str] = set()
         self._not_passed: set[str] = set()
         self._problems: list[str] = []
@@ -42,12 +44,15 @@ class Collector:
         self.run = Run()
 
     def add(self, report: pytest.TestReport) -> None:
-        message = getattr(report, ATTRIBUTE)
-        self._records += [(message["order"], record) for record in records_of(report, message)]
-        if variant := message.get("variant"):
+        sent = getattr(report, ATTRIBUTE)
+        message = msgspec.convert(sent, Message, builtin_types=(bytes,))
+        self._records += [(message.order, record) for record in records_of(report, sent)]
+        if variant := message.variant:
             self._variants[variant["suite"], variant["backend"]] = variant
-        if release := message.pop("release", None):
-            self._releases[release["recipe"]["suite"], release["recipe"]["backend"]] = release
+        if offer := message.release:
+            self._offers[offer.release.suite, offer.release.backend] = offer
+            # pytest keeps every report, and this part may hold whole files.
+            del sent["release"]
         if not report.passed:
             self._not_passed.add(report.nodeid)
         elif report.when == "call":
@@ -69,37 +74,44 @@ class Collector:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _release(self, pair: tuple[str, str], session: pytest.Session) -> str:
-        from pytest_edgeconform.releases.publish import Staged, publish
+        from pytest_edgeconform.releases.publish import publish
 
-        release = self._releases.get(pair)
-        if release is None or session.exitstatus == pytest.ExitCode.INTERRUPTED:
+        offer = self._offers.get(pair)
+        if offer is None or session.exitstatus == pytest.ExitCode.INTERRUPTED:
             raise EdgeError("not every check ran and passed")
         if self.uncollected:
             raise EdgeError(f"{self.uncollected[0]} could not be collected")
-        required = set(release["required"])
+        release, required = offer.release, set(offer.required)
+        validated = not self.options.export_only
+        if validated and offer.skipped:
+            raise EdgeError(
+                f"{offer.skipped[0]}; give it what it needs to run, or leave it out with --ignore"
+            )
         if lacking := sorted(required - (self._passed - self._not_passed)):
             raise EdgeError(
                 f"{len(lacking)} of its {len(required)} checks did not run and pass, such as "
                 f"{lacking[0]}; --edge-export-only writes the files unchecked"
             )
-        files = {
-            name: Staged(Path(content) if isinstance(content, str) else content, sha256, size)
-            for name, (content, sha256, size) in release["files"].items()
-        }
         results = [record.result for record in self.run.records if record.test in required]
         for result in results:
             file = result.subject.rpartition("/")[2]
-            if result.sha256 and file in files and result.sha256 != files[file].sha256:
+            staged = release.files.get(file)
+            if result.sha256 and staged and result.sha256 != staged.listed.sha256:
                 raise EdgeError(f"{result.check} checked other bytes than those of {file}")
-        validated, variant = not self.options.export_only, self._variants[pair]
-        validation = {
-            "validated": validated,
-            **{key: variant[key] for key in ("suite", "backend", "variant", "caveats", "recorded")},
-            "results": [msgspec.to_builtins(replace(result, pictures=[])) for result in results],
-        }
+        validation = Validation(
+            validated=validated,
+            suite=release.suite,
+            backend=release.backend,
+            variant=release.variant,
+            caveats=release.caveats,
+            recorded=release.recorded,
+            results=[replace(result, pictures=[]) for result in results],
+        )
         command = shlex.join(["pytest", *map(str, self.config.invocation_params.args)])
         folder = Path(self.options.out or "", *pair)
-        publish(folder, files, release["recipe"] | {"command": command}, validation)
+        publish(
+            folder, release, validation, command, replace_validated=self.options.replace_validated
+        )
         return f"{'released' if validated else 'wrote, unvalidated,'} {folder}"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

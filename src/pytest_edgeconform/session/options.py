@@ -17,6 +17,7 @@ OPTIONS = (
     ("require", "text", "LEVEL", "fail numbers checked below static, reference, runtime or device"),
     ("out", "text", "DIR", "release the files to DIR/<suite>/<backend> if every check passes"),
     ("export-only", "flag", "", "with --edge-out: write the files unchecked, and marked so"),
+    ("replace-validated", "flag", "", "let --edge-export-only replace a validated release"),
     ("cache", "text", "DIR", "keep lowered files here"),
     ("cache-limit", "text", "GB", "prune the cache to this size after a run (default 10)"),
     ("timeout", "text", "SECONDS", "stop a lowering after this long (default 3600)"),

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.releases import staging
+from pytest_edgeconform.session.message import Offer
 from pytest_edgeconform.session.results import sent
 from pytest_edgeconform.session.settings import options_of
 from pytest_edgeconform.session.suites import suites_of
@@ -24,16 +25,11 @@ def stage_release(
     if not options_of(item.config).export_only:
         _require_standard_tests(type(suite), standard)
         suite.write_references(build, folder)
-    # An xdist worker may be on another machine, so it sends the bytes.
-    send: Callable[[Path], Any] = Path.read_bytes if hasattr(item.config, "workerinput") else str
-    sent(item)["release"] = {
-        "required": suites_of(item.config).required[build.variant],
-        "recipe": staging.description(build),
-        "files": {
-            name: (send(path), sha256, path.stat().st_size)
-            for name, (path, sha256) in staging.stage(build, folder).items()
-        },
-    }
+    # An xdist worker may be on another machine.
+    release = staging.stage(build, folder, by_content=hasattr(item.config, "workerinput"))
+    suites = suites_of(item.config)
+    offer = Offer(release, suites.required[build.variant], suites.skipped_files(build.variant))
+    sent(item)["release"] = msgspec.to_builtins(offer, builtin_types=(bytes,))
 
 
 def _require_standard_tests(suite: type, standard: type) -> None:

@@ -31,6 +31,7 @@ class Options:
     require: Level | None
     out: Path | None
     export_only: bool
+    replace_validated: bool
     cache: Path | None
     cache_limit: int
     timeout: float
@@ -105,6 +106,7 @@ def _parse(config: pytest.Config) -> Options:
         require=Level(level.convert(value("require"))) if "require" in found else None,
         out=path("out"),
         export_only="export-only" in found,
+        replace_validated="replace-validated" in found,
         cache=path("cache"),
         cache_limit=int(number("cache-limit", 10) * 2**30),
         timeout=number("timeout", 3600),

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Generator, Iterable, Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -19,10 +20,12 @@ from pytest_edgeconform.recipes.pristine import Pristine
 from pytest_edgeconform.recipes.recipe import Recipe
 from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant, targets
+from pytest_edgeconform.releases.publish import require_replaceable
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.announcer import announce_progress
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.settings import options_of
+from pytest_edgeconform.session.skipped import doubt
 from pytest_edgeconform.session.unused import unused_options
 from pytest_edgeconform.session.verdicts import Verdicts, message_alone
 
@@ -69,6 +72,8 @@ class Suites:
         self._variants: dict[Recipe, list[Variant]] = {}
         self._to_lower: dict[Variant, dict[str, None]] = {}
         self._to_expect: dict[Variant, dict[str, None]] = {}
+        self._files: dict[Recipe, set[Path]] = {}
+        self._skipped: dict[Path, str] = {}
         self._build: Build | None = None
         self._verdicts = Verdicts()
         self._started, self._threads = time.time(), torch.get_num_threads()
@@ -145,15 +150,44 @@ class Suites:
             case = case_of(item)
             if case and (not self.options.export_only or _stage(item) is Stage.RELEASE):
                 self.required.setdefault(case.variant, []).append(item.nodeid)
+                self._files.setdefault(case.variant.recipe, set()).add(item.path)
                 admitted.append(item)
         return admitted
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if report.skipped:
+            self._skipped[collector.path] = collector.nodeid
+        return report
+
+    def skipped_files(self, variant: Variant) -> list[str]:
+        """A sentence on each file that was skipped at import, and may hold tests of the recipe."""
+        return [
+            f"{name} was skipped at import, and {why}"
+            for path, name in self._skipped.items()
+            if (why := doubt(path, variant.recipe, self._files[variant.recipe]))
+        ]
+
+    def _refusal(self, variants: Sequence[Variant], items: Sequence[pytest.Item]) -> str | None:
+        """Why the run should not start."""
+        options = self.options
+        if options.out and options.export_only and not options.replace_validated:
+            try:
+                for variant in (case.variant for case in map(case_of, items) if case):
+                    require_replaceable(options.out / variant.recipe.name / variant.backend.name)
+            except EdgeError as error:
+                return str(error)
+        return unused_options(options, variants, items)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> None:
         variants = [variant for group in self._variants.values() for variant in group]
-        if not session.testsfailed and (problem := unused_options(self.options, variants, items)):
+        if not session.testsfailed and (problem := self._refusal(variants, items)):
             # A collection error, because xdist carries that to the user and a usage error not.
             report = pytest.CollectReport("edgeconform", "failed", problem, None)
             self.config.hook.pytest_collectreport(report=report)
