@@ -14,6 +14,7 @@ from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats import pte
 from pytest_edgeconform.profiles.executorch import program_findings
+from pytest_edgeconform.worker import Worker
 from tools.sweep_pte import passing, program_size
 
 HEALTHY = KNOWN_ANSWER.read_bytes()
@@ -110,6 +111,12 @@ def test_one_worker_serves_every_file_and_is_replaced_if_it_ends():
     first.close()
     ask(KNOWN_ANSWER)
     assert loader._idle[0].pid != first.pid
+
+
+def test_bindings_that_do_not_import_are_a_warning(monkeypatch):
+    monkeypatch.setattr(loader, "_idle", [Worker("absent:Host")])
+    with pytest.warns(RuntimeWarning, match="loader is not asked"):
+        ask(KNOWN_ANSWER)
 
 
 def test_a_small_file_that_plans_gigabytes_reaches_no_runner(edited, monkeypatch, capsys):

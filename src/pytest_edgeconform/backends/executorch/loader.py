@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -38,28 +39,34 @@ def asking(model: Model) -> Iterator[None]:
         return
     if not _idle:
         _idle.append(_start())
-    yield
-    if worker := _ready():
-        _ask(worker, model)
-        # Only a worker that has seen nothing but healthy files is used again.
-        _idle.append(worker)
+    try:
+        yield
+    except Refused:
+        # The loader's refusal is the surer one.
+        _ask(model)
+        raise
+    _ask(model)
 
 
 def _start() -> Worker:
     return Worker(f"{__name__}:Host", timeout=120)
 
 
-def _ready() -> Worker | None:
+def _ready() -> Worker:
     """A worker that answers. The idle one does not if this process has forked since."""
-    sources: tuple[Callable[[], Worker], ...] = (_idle.pop, _start)
-    for source in sources:
-        with suppress(IndexError, WorkerDied, WorkerError):
-            (worker := source()).call("version")
-            return worker
-    return None
+    with suppress(IndexError, WorkerDied):
+        (worker := _idle.pop()).call("version")
+        return worker
+    return _start().wait()
 
 
-def _ask(worker: Worker, model: Model) -> None:
+def _ask(model: Model) -> None:
+    try:
+        worker = _ready()
+    except WorkerError as error:
+        message = f"ExecuTorch's loader is not asked, since its bindings do not import: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return
     # The bindings take one data file, and no method loads without its weights.
     whole = len(model.data_files) < 2 and not model.details.get("missing_data")
     delegates = {
@@ -71,13 +78,13 @@ def _ask(worker: Worker, model: Model) -> None:
     files = [file.absolute() for file in (model.path, *model.data_files[:1])]
     try:
         worker.call("load", delegates, *files)
-    except (WorkerDied, WorkerError) as error:
+    except WorkerError as error:
         worker.close()
-        cause = str(error).partition("; its log")[0]
-        lines = [f"{title} does not take it: {cause}", *bindings.logged_reasons(worker.log[start:])]
-        raise Refused(
-            [Finding(Kind.REFUSED, "executorch.load", "\n".join(lines), _REMEDY)]
-        ) from None
+        reasons = bindings.logged_reasons(worker.log[start:])
+        message = "\n".join([f"{title} does not take it: {error}", *reasons])
+        raise Refused([Finding(Kind.REFUSED, "executorch.load", message, _REMEDY)]) from None
+    # Only a worker that has seen nothing but healthy files is used again.
+    _idle.append(worker)
 
 
 class Host:

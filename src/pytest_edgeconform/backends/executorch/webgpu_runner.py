@@ -8,7 +8,7 @@ import mmap
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -89,7 +89,7 @@ class ProcessRunner(RealRunner):
 
     def open_lasting(self) -> Runner:
         purpose = "executor_runner keeps no state between runs, so the A, B, A check"
-        return _reference(purpose, "leave that check out")(self._model)
+        return _reference(self._model, purpose, "leave that check out")
 
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
@@ -107,13 +107,12 @@ def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
         message = f"using the reference executor: the WebGPU runtime in your bindings {failure}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     with loader.asking(model):
-        reference = _reference(
-            "running for webgpu", "name an executor_runner with the setting runner"
+        return _reference(
+            model, "running for webgpu", "name an executor_runner with the setting runner"
         )
-    return reference(model)
 
 
-def _reference(purpose: str, alternative: str) -> Callable[[Model], Runner]:
+def _reference(model: Model, purpose: str, alternative: str) -> Runner:
     try:
         from pytest_edgeconform.backends.executorch.reference import ReferenceRunner
     except ImportError as error:
@@ -121,7 +120,7 @@ def _reference(purpose: str, alternative: str) -> Callable[[Model], Runner]:
             f"{purpose} needs torch ({error}); install it with: "
             f"{install_hint('executorch')}, or {alternative}"
         ) from error
-    return ReferenceRunner
+    return ReferenceRunner(model)
 
 
 def bindings_have_runtime() -> bool:
