@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.formats.graph import Tensor
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 _SCALARS = {"int": "int64", "float": "float64"}
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True)
+class Stored:
     """An array in a file, whose dtype and shape are known before its values are read."""
 
     dtype: np.dtype[Any]
@@ -27,6 +29,10 @@ class Stored(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Lets ``numpy.asarray`` read the values."""
+        return self.load().astype(dtype or self.dtype, copy=bool(copy))
 
 
 def io_names(tensors: Sequence[Tensor]) -> list[str]:
