@@ -48,7 +48,7 @@ def test_no_stage_is_blamed_for_a_nan_that_both_sides_have(negation):
 
 
 def test_a_failure_of_diagnosis_is_only_a_note(negation, monkeypatch):
-    monkeypatch.setattr(plain, "outputs", lambda *_: 1 / 0)
+    monkeypatch.setattr(plain, "open_cpu", lambda *_: 1 / 0)
     causes, _ = causes_of(negation, [X], {"y": X})
     assert "division by zero" in causes["cause.unknown"].message
 

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from pytest_edgeconform import backends
+from pytest_edgeconform.backends.executorch import xnnpack_taps
 from pytest_edgeconform.backends.litert import taps as litert
 from pytest_edgeconform.checks import distance
 from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.formats.reader import read
 from tests.diagnosis.planted import ONNX, mistranslate, run
-from tests.diagnosis.vit import PIXELS
+from tests.diagnosis.vit import PIXELS, lowered, vit
 
 LITERT = "Target('litert-gpu', precisions=['fp32'])"
 
@@ -103,8 +104,21 @@ def test_a_bad_conversion(pytester, monkeypatch):
     shows(result, "stage: conversion. ", "at blocks.1.mlp.1")
 
 
+def test_a_prebuilt_file_names_the_module_that_differs(pytester):
+    model = vit()
+    del model.blocks[2:]
+    model.blocks[1].norm2.eps = 1e-2
+    lowered(model, pytester.path, "onnx", opset=17)
+    program = "{'prebuilt': Path('net.onnx').resolve()}"
+    result = run(pytester, f"'onnx', depth=2, program={program}", "-k", "shipped")
+    result.assert_outcomes(failed=1)
+    shows(result, "stage: conversion. ", "at blocks.1.norm2")
+
+
 def test_an_opaque_delegate_is_searched_by_lowering_parts(pytester, monkeypatch, capsys):
     mistranslate(monkeypatch, backends.get("xnnpack").load_lowerer())
+    # As with a payload that has an op which only its own runtime knows.
+    monkeypatch.delitem(xnnpack_taps._FUNCTIONS, "sigmoid")
     options = "-k", "shipped", "--edge-cache", "cache", "--edge-reproducer", "bugs"
     result = run(pytester, "'xnnpack', tanh, depth=2", *options)
     result.assert_outcomes(failed=1)

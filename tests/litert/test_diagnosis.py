@@ -36,8 +36,8 @@ def test_every_value_of_a_run(written):
 @pytest.mark.parametrize("at", [0, 5, 7])
 def test_bisection_names_the_node(written, at):
     model, inputs, _ = written(layers(C(1, 1, 8), at))
-    node = litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main")
-    assert node.id == f"main/{at}"
+    found = litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main")
+    assert found.node.id == f"main/{at}"
 
 
 @pytest.mark.gpu
@@ -51,7 +51,10 @@ def test_bisection_steps_over_a_border_that_does_not_compile(written, monkeypatc
 
     monkeypatch.setattr(GpuRunner, "stop_after", refusing)
     model, inputs, _ = written(layers(C(1, 1, 8), 6))
-    assert litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main").id == "main/6"
+    assert (
+        litert.bisect(model, GPU.settings({"precision": "fp32"}), inputs, "main").node.id
+        == "main/6"
+    )
 
 
 @pytest.mark.gpu
@@ -66,13 +69,13 @@ def test_bisection_looks_past_the_rounding_of_fp16(written):
     for _ in range(9):  # Each round about doubles the error of the one before.
         value = Op("SIN", Op("MUL", value, V(2.9, "float32")))
     model, inputs, _ = written(Op("NEG", Op("ADD", value, C(1, 5, 8, span=(-0.5, 0.5)))))
-    assert litert.bisect(model, GPU.settings(), inputs, "main").op == "ADD"
+    assert litert.bisect(model, GPU.settings(), inputs, "main").node.op == "ADD"
 
 
 @pytest.mark.gpu
 def test_bisection_finds_an_overflow(written):
     model, inputs, _ = written(norm(600))
-    assert litert.bisect(model, GPU.settings(), inputs, "main").id == "main/0"
+    assert litert.bisect(model, GPU.settings(), inputs, "main").node.id == "main/0"
 
 
 @pytest.mark.parametrize(("peak", "rewrites"), [(600, ["fp16_safe_norm"]), (6, [])])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from pytest_edgeconform.checks.findings import Finding, Level
 from pytest_edgeconform.checks.policy import Policy
@@ -102,10 +102,12 @@ class Job:
 
 
 class Lowerer(Protocol):
-    """Turns an exported program into a file. A module with these names is one."""
+    """Turns an exported program into a file. A module with these names is one.
 
-    #: The distributions whose versions decide the bytes; part of the cache key. If anything else
-    #: decides them, such as an SDK, describe it in a function ``fingerprint(settings) -> str``.
+    It may also be ``Fingerprinted`` or ``Quantizing``.
+    """
+
+    #: The distributions whose versions decide the bytes; part of the cache key.
     TOOLCHAIN: Sequence[str]
 
     def preload(self, settings: Settings) -> None:
@@ -121,11 +123,41 @@ class Lowerer(Protocol):
         ...
 
 
+@runtime_checkable
+class Fingerprinted(Protocol):
+    """A lowerer whose bytes depend on more than its ``TOOLCHAIN``, such as on an SDK."""
+
+    def fingerprint(self, settings: Settings) -> str:
+        """Text that changes when that does. It is part of the cache key."""
+        ...
+
+
+@runtime_checkable
+class Quantizing(Protocol):
+    """A lowerer whose quantization can be simulated, to rank the layers by what they lose."""
+
+    def quantizer(self, settings: Settings) -> Any:
+        """The PT2E quantizer that it lowers with."""
+        ...
+
+
+class Culprit(NamedTuple):
+    """The first node that a runtime gets wrong."""
+
+    node: Node
+    #: The precision of the run that showed it. In fp32, rounding is no excuse.
+    precision: str
+
+
+#: Searches one run, of a method on some inputs, for its ``Culprit``.
+Bisect: TypeAlias = "Callable[[Model, Settings, Sequence[Array], str], Culprit | None]"
+
+
 @dataclass(frozen=True)
 class Backend:
     """A runtime that files are checked for.
 
-    ``profile``, ``lowerer`` and ``runner`` are ``module:attribute`` names, imported on first use.
+    Its functions and objects are given as ``module:attribute`` names, imported on first use.
     """
 
     name: str
@@ -155,6 +187,16 @@ class Backend:
     reproducible: bool = True
     #: The distribution that has the backend's extras, where it is not this one.
     package: str | None = None
+    #: A ``Bisect``. Without one, a recipe finds a wrong op by lowering parts of its model again.
+    bisect: str | None = None
+    #: A function ``(Model, method) -> list[Finding]``: what a file shows that may explain a
+    #: mismatch, and is no fault by itself.
+    causes: str | None = None
+    #: The lowering settings that, when given, make the lowerer trace ``Job.module`` itself. The
+    #: cache key then covers what the module holds beyond its exported graph.
+    retraces_with: tuple[str, ...] = ()
+    #: Packages whose code lowers too, besides the lowerer's own. They are part of the cache key.
+    lowering_packages: tuple[str, ...] = ()
 
     @property
     def params(self) -> tuple[Param, ...]:
@@ -173,6 +215,17 @@ class Backend:
     def load_lowerer(self) -> Lowerer:
         lowerer: Lowerer = self._load(self.lowerer, "lowering", self.lower_extra)
         return lowerer
+
+    def load_bisect(self) -> Bisect | None:
+        if self.bisect is None:
+            return None
+        bisect: Bisect = self._load(self.bisect, "diagnosing", self.run_extra)
+        return bisect
+
+    def causes_in(self, model: Model, method: str) -> list[Finding]:
+        if self.causes is None:
+            return []
+        return list(self._load(self.causes, "diagnosing", self.run_extra)(model, method))
 
     def starting(self, settings: Settings) -> AbstractContextManager[None]:
         """Within this, the next ``open`` may be faster."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from typing import TYPE_CHECKING, Protocol, cast
 
 from pytest_edgeconform.backends.base import Runner, Step
@@ -30,14 +29,14 @@ _HOMES = {
 class _Taps(Protocol):
     """What the ``taps`` module in a backend's folder offers for its format."""
 
-    #: Ways to load a file on the CPU, the plainest first.
+    #: Ways to load a file on the CPU, from the plainest to that of the format's CPU backend.
     OPENERS: Sequence[Callable[[Model], Runner]]
 
     def steps(self, model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]: ...
 
 
 def evaluable(model: Model) -> bool:
-    """Whether the file shows all its ops; most delegates keep theirs to their own runtime."""
+    """Whether the file can be held to a plain run. Most delegates have only their own runtime."""
     return all(delegate.id == vulkan.DELEGATE for delegate in model.delegates())
 
 
@@ -51,14 +50,25 @@ def open_plain(model: Model) -> Runner:
     return _Plainest(model, _taps(model).OPENERS)
 
 
-def outputs(model: Model, inputs: Sequence[Array], method: str) -> list[Array]:
-    """The outputs of one run on plain CPU kernels."""
-    with closing(open_plain(model)) as runner:
-        return runner.run(inputs, method)
+def open_cpu(model: Model) -> Runner:
+    """Load a file as its format's CPU backend does, with that one's optimizer or delegate.
+
+    A ``.pte`` goes to the reference executor, which takes float XNNPACK payloads too.
+    """
+    return _taps(model).OPENERS[-1](model)
+
+
+def optimizes(model: Model) -> bool:
+    """Whether ``open_cpu`` uses other kernels than ``open_plain``."""
+    return len(_taps(model).OPENERS) > 1
 
 
 def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
-    """Each node of one run, in the order of execution, with the values around it."""
+    """Each node of one run, in the order of execution, with the values around it.
+
+    The nodes of a branch, a loop or a function come before the node that runs them. That one keeps
+    its ``subgraphs`` only if some of what they did could not be shown.
+    """
     return _taps(model).steps(model, inputs, method)
 
 

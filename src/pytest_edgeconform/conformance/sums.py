@@ -21,9 +21,11 @@ MEANS = ("mean", "reducemean", "globalaveragepool", "adaptiveavgpool2d")
 
 _GROUP_NORMS = ("groupnormalization", "nativegroupnorm", "groupnorm", "instancenormalization")
 _POOLS = ("averagepool", "averagepool2d", "avgpool2d")
-_PRODUCTS = ("matmul", "batchmatmul", "mm", "bmm", "gemm", "addmm", "linear", "fullyconnected")
+PRODUCTS = ("matmul", "batchmatmul", "mm", "bmm", "gemm", "addmm", "linear", "fullyconnected")
 #: How many of a dot product's running sums are looked at.
 _CHECKPOINTS = 8
+#: Running sums that cannot reach this, half of fp16's limit, are not worked out.
+_FAR_FROM_LIMIT = 2**15
 
 
 def kind(node: Node) -> str:
@@ -51,14 +53,15 @@ def inner_sums(
         if ROW_NORMS.get(op, True):
             yield "sum", rows.sum(-1)
             rows = rows - rows.mean(-1, keepdims=True)
-        yield "sum of squares", np.square(rows).sum(-1)
+        yield "square", (squares := np.square(rows))
+        yield "sum of squares", squares.sum(-1)
     elif op in ("l2normalization", "lpnormalization") and node.attributes.get("p", 2) == 2:
         yield "sum of squares", np.square(x).sum(node.attributes.get("axis", -1))
     elif op in ("softmax", "logsoftmax"):
         # The largest entry of a line contributes 1, so its share tells the sum.
-        top = output.max(_softmax_axes(node, x.ndim))
+        top = output.max(softmax_axes(node, x.ndim))
         yield "sum of exponentials", 1 / top if op == "softmax" else np.exp(-top)
-    elif op in _PRODUCTS and all(array.dtype.kind == "f" for array in operands):
+    elif op in PRODUCTS and all(array.dtype.kind == "f" for array in operands):
         yield from _running_sums(*_factors(node, operands))
     elif op in ("sdpa", "attention") and x.ndim == 4 and x.shape[1] == operands[1].shape[1]:
         yield from _running_sums(x, operands[1].swapaxes(-1, -2))
@@ -87,7 +90,8 @@ def _rows(node: Node, x: Array) -> Array:
     return x.reshape(-1, math.prod(x.shape[first:]))
 
 
-def _softmax_axes(node: Node, rank: int) -> Any:
+def softmax_axes(node: Node, rank: int) -> Any:
+    """The axis or axes along which a softmax works."""
     if node.args:
         return int(node.args[1])
     if (node.attributes.get(OPSET) or 13) < 13:
@@ -111,6 +115,10 @@ def _factors(node: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
 def _running_sums(left: Array, right: Array) -> Iterator[tuple[str, Array]]:
     """Terms that cancel in the end can still overflow on the way."""
     left, right = left.astype(np.float32, copy=False), right.astype(np.float32, copy=False)
+    # No running sum is larger than the product of its two vectors' lengths.
+    lengths = np.einsum("...k,...k", left, left), np.einsum("...kn,...kn->...n", right, right)
+    if math.sqrt(math.prod(float(squares.max()) for squares in lengths)) < _FAR_FROM_LIMIT:
+        return
     length, total = left.shape[-1], np.zeros((), np.float32)
     step = math.ceil(length / _CHECKPOINTS)
     for first in range(0, length, step):

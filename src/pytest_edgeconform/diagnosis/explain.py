@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,26 +14,35 @@ import numpy as np
 from pytest_edgeconform import progress
 from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact
+from pytest_edgeconform.backends.base import Runner
+from pytest_edgeconform.checks.compare import compare
 from pytest_edgeconform.checks.distance import worst
-from pytest_edgeconform.checks.findings import Finding, Kind, Level
-from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
+from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
+from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.conformance import ranges
+from pytest_edgeconform.diagnosis.attempts import attempt
+from pytest_edgeconform.diagnosis.shapes import shape_causes
+from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.formats.graph import Model, Node
 from pytest_edgeconform.formats.onnx import has_halves
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
     from pytest_edgeconform.checks.compare import Outputs
     from pytest_edgeconform.formats.graph import Array
 
 #: The rules of the findings that say which stage is at fault, and at which node.
 CONVERSION, RUNTIME, OPAQUE = "cause.conversion", "cause.runtime", "cause.opaque"
 FIRST_NODE = "cause.first-node"
-_IN_RANGE = "cause.in-range"
 NO_NODE = Finding(
     Kind.CAUSE,
     "cause.no-node",
     "no node is wrong by itself: the error builds up, or comes from fused nodes",
 )
+_IN_RANGE = "cause.in-range"
+#: An error past this is not put down to rounding. It is ten times fp16's default limit.
+_MAX_ROUNDING = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,33 @@ class Source:
 
     #: The first module at which the file, evaluated on the CPU, leaves the model.
     first_module: Callable[[], Iterable[Finding]]
-    #: The first op that the backend gets wrong, for backends whose runs cannot be bisected.
-    first_node: Callable[[], Iterable[Finding]]
-    #: A file of the same program that the CPU can evaluate.
-    evaluable: Callable[[], Model]
+    #: The first op that the backend gets wrong, found by lowering parts of the model again.
+    #: ``None`` for a file that was lowered elsewhere, of which that would tell nothing.
+    first_node: Callable[[], Iterable[Finding]] | None = None
+    #: A file of the same program that the CPU can evaluate, where this one may not be.
+    evaluable: Callable[[], Model] | None = None
+
+
+def source_of(
+    module: Module,
+    model: Model,
+    inputs: Sequence[Array],
+    method: str,
+    paths: Mapping[str, str] | None = None,
+) -> Source:
+    """What ``explain`` needs to name the first module at which a file leaves ``module``.
+
+    ``model`` is a file that somebody exported from ``module``, which takes the ``inputs`` of its
+    ``method`` by position. Where ``module`` wraps the user's own, ``paths`` gives for each of its
+    module paths the one to show. Nothing runs until ``explain`` asks.
+    """
+
+    def first_module() -> list[Finding]:
+        from pytest_edgeconform.diagnosis.modules import file_divergence
+
+        return file_divergence(model, inputs, method, module, paths or {})
+
+    return Source(first_module)
 
 
 def explain(
@@ -54,49 +87,194 @@ def explain(
     expected: Outputs,
     method: str,
     source: Source | None = None,
+    *,
+    tolerances: Sequence[Tolerance] = (),
 ) -> list[Finding]:
-    """The causes of a mismatch. It never raises, so that it cannot hide the verdict."""
+    """The causes of a mismatch in values or shapes. It never raises, so it cannot hide the verdict.
 
-    def audit() -> Iterator[Finding]:
-        if _precision(artifact) == "fp16" and not _quantized(artifact.model):
-            model = source.evaluable() if source else artifact.model
-            yield from range_causes(model, inputs, method)
-
-    locate = partial(_locate, artifact, inputs, obtained, expected, method, source)
+    ``obtained`` has every output of ``method``, in the file's order, and ``expected`` those that
+    were compared, under the same names. ``tolerances`` are the declared ones, by which a run on
+    the CPU is judged too.
+    """
+    case = _Mismatch(artifact, inputs, obtained, expected, method, source, tolerances)
     with progress.step(f"diagnosing {artifact.subject}"):
-        found = attempt("find the stage and the node", locate)
-        audited = attempt("audit fp16's range", audit)
-    if any(finding.rule == _IN_RANGE for finding in audited):
-        found = [_or_rounding(finding) for finding in found]
-    return found + audited
+        shapes = partial(shape_causes, artifact.graph(method), inputs, obtained, expected)
+        found = attempt("compare the shapes", shapes)
+        found += attempt("find the stage and the node", case.locate)
+        found += attempt("read the file for known causes", case.known_causes)
+        return case.weigh_rounding(found + attempt("audit fp16's range", case.audit))
 
 
-def _or_rounding(finding: Finding) -> Finding:
-    """In fp16, a search cannot tell a node's fault from its rounding, unless a rule names it."""
-    if finding.rule != FIRST_NODE or finding.remedy or finding.rewrite:
-        return finding
-    doubt = "this may be no more than its rounding to fp16, which later layers magnify"
-    return replace(finding, message=f"{finding.message}\n{doubt}")
+def range_causes(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
+    """What the fp16 range audit finds, or else how near to the limit the values come."""
+    found = ranges.audit(model, inputs, method)
+    yield from found.findings
+    if not found.findings and found.notes:
+        yield Finding(Kind.CAUSE, _IN_RANGE, f"every value is in range; {found.notes[0]}")
 
 
-def attempt(goal: str, diagnose: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """What ``diagnose`` finds, and if it fails on the way, a finding that says so."""
-    causes: list[Finding] = []
-    try:
-        for finding in diagnose():
-            causes.append(replace(finding, kind=Kind.CAUSE))
-    except Exception as error:
-        causes.append(Finding(Kind.CAUSE, "cause.unknown", f"could not {goal}: {gist(error)}"))
-    return causes
+@dataclass
+class _Mismatch:
+    artifact: Artifact
+    inputs: Sequence[Array]
+    obtained: Outputs
+    expected: Outputs
+    method: str
+    source: Source | None
+    tolerances: Sequence[Tolerance]
+    #: Whether something has shown that this is more than the rounding of fp16.
+    _real_fault: bool = False
 
+    def locate(self) -> Iterator[Finding]:
+        model, ours = self.artifact.model, self.obtained
+        self._real_fault = self._error(ours) > _MAX_ROUNDING or bool(self._rules)
+        finite = all(map(_finite, self.expected.values()))
+        if not self._error(ours) or (not finite and self._right(ours, self._precision)):
+            # The values agree. What fails is their type, or the NaN or Inf that they share.
+            return
+        if (cpu := self._on_cpu()) is None:
+            message = "stage: conversion or runtime. Only its own runtime can evaluate this file"
+            search = self.source and self.source.first_node
+            remedy = "" if search else "lower the model through a recipe, which finds the op"
+            yield Finding(Kind.CAUSE, OPAQUE, message, remedy)
+            yield from search() if search else ()
+            return
+        if not self._wrong(cpu):
+            yield from self._runtime("alone is wrong", cpu, "the CPU runs the file right")
+            return
+        if plain.optimizes(model) and not self._wrong(bare := self._run(plain.open_plain)):
+            how = "is wrong, and so is the optimized run on the CPU"
+            yield from self._runtime(how, bare, "plain CPU kernels run the file right")
+            return
+        yield from self._conversion(cpu)
+        if not _quantized(model) and not self._right(ours, self._precision, cpu):
+            yield from self._runtime("differs from the CPU as well", cpu)
 
-def gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    def known_causes(self) -> list[Finding]:
+        return self.artifact.backend.causes_in(self.artifact.model, self.method)
 
+    def audit(self) -> Iterator[Finding]:
+        if self._precision == "fp16" and not _quantized(self.artifact.model):
+            twin = self.source and self.source.evaluable
+            yield from range_causes(
+                twin() if twin else self.artifact.model, self.inputs, self.method
+            )
 
-def _precision(artifact: Artifact) -> str:
-    halves = artifact.model.format == "onnx" and has_halves(artifact.model)
-    return "fp16" if halves else str(artifact.settings["precision"])
+    def weigh_rounding(self, found: list[Finding]) -> list[Finding]:
+        """Say that it may be fp16's rounding, where nothing overflows and nothing rules it out."""
+        if self._real_fault or all(finding.rule != _IN_RANGE for finding in found):
+            return found
+        remedy = "if it passes in fp32, this is rounding: ship fp32, or declare a tolerance"
+        doubt = "this may be no more than its rounding to fp16, which later layers magnify"
+
+        def hedged(finding: Finding) -> Finding:
+            if finding.rule == FIRST_NODE:
+                return replace(finding, message=f"{finding.message}\n{doubt}")
+            return replace(finding, remedy=remedy) if finding.rule == _IN_RANGE else finding
+
+        return list(map(hedged, found))
+
+    @cached_property
+    def _cpu_precision(self) -> str:
+        """A CPU computes in the file's own types."""
+        model = self.artifact.model
+        return "fp16" if model.format == "onnx" and has_halves(model) else "fp32"
+
+    @property
+    def _precision(self) -> str:
+        halves = self._cpu_precision == "fp16"
+        return "fp16" if halves else str(self.artifact.settings["precision"])
+
+    def _on_cpu(self) -> Outputs | None:
+        """The outputs on the format's CPU backend, or ``None`` if the CPU cannot evaluate it."""
+        if self.artifact.runner.level is Level.REFERENCE:
+            return self.obtained
+        try:
+            return self._run(plain.open_cpu)
+        except Refused as refusal:
+            if any(finding.kind is not Kind.UNVERIFIED for finding in refusal.findings):
+                raise
+        except Unavailable:
+            if plain.evaluable(self.artifact.model):
+                raise
+        return None
+
+    def _run(self, opener: Callable[[Model], Runner]) -> Outputs:
+        with closing(opener(self.artifact.model)) as runner:
+            return dict(zip(self.obtained, runner.run(self.inputs, self.method), strict=False))
+
+    def _error(self, outputs: Outputs, reference: Outputs | None = None) -> float:
+        reference = reference or self.expected
+        return worst((outputs[name] for name in reference), reference.values())
+
+    def _right(self, outputs: Outputs, precision: str, reference: Outputs | None = None) -> bool:
+        """Whether a check at this precision would pass these outputs."""
+        reference = reference or self.expected
+        declared = self.tolerances if reference is self.expected else ()
+        floors = any(t.precision in (None, "quantized") and t.limit for t in declared)
+        found = compare(
+            {name: _like(outputs[name], array) for name, array in reference.items()},
+            reference,
+            precision="quantized" if floors and _quantized(self.artifact.model) else precision,
+            tolerances=declared,
+            nonfinite=list(reference),
+        ).findings
+        return all(finding.kind is Kind.UNVERIFIED for finding in found)
+
+    def _wrong(self, cpu: Outputs) -> bool:
+        if not self._right(cpu, self._cpu_precision):
+            return True
+        # Both pass here, so the check had a tighter limit. The larger share of the error decides.
+        tighter = self._right(self.obtained, self._precision)
+        return tighter and self._error(cpu) >= self._error(self.obtained) / 2
+
+    def _conversion(self, cpu: Outputs) -> Iterator[Finding]:
+        self._real_fault |= self._cpu_precision == "fp32" and not self._right(cpu, "fp16")
+        stage = "conversion or quantization" if _quantized(self.artifact.model) else "conversion"
+        message = f"stage: {stage}. The file is wrong on the CPU too ({_shown(self._error(cpu))})"
+        remedy = "check that the reference is this model's, and what changed it before the export"
+        yield Finding(Kind.CAUSE, CONVERSION, message, "" if self.source else remedy)
+        if self.source:
+            modules = list(self.source.first_module())
+            self._real_fault |= any(finding.where for finding in modules)
+            yield from modules
+
+    def _runtime(self, how: str, cpu: Outputs, right: str = "") -> Iterator[Finding]:
+        between = _shown(self._error(self.obtained, cpu))
+        message = f"stage: runtime. {self.artifact.backend.name} {how} ({between})"
+        if right:
+            message += f"; {right} ({_shown(self._error(cpu))})"
+        yield Finding(Kind.CAUSE, RUNTIME, message)
+        yield from self._first_node()
+
+    @cached_property
+    def _rules(self) -> list[Finding]:
+        """The runtime's known faults that this file meets."""
+        artifact = self.artifact
+        profile = artifact.backend.load_profile(artifact.settings)
+        found = profile.findings(artifact.model) if profile else []
+        return [finding for finding in found if finding.kind is Kind.WRONG]
+
+    def _first_node(self) -> Iterator[Finding]:
+        """What a search finds, with the cure of a rule that it meets; or what the rules name."""
+        rules = self._rules
+        found = [finding for finding in self._search() if finding != NO_NODE or not rules]
+        for finding in found:
+            known = next((rule for rule in rules if _same_place(finding, rule)), finding)
+            yield replace(finding, remedy=known.remedy, rewrite=known.rewrite)
+        if rules and not found:
+            message = f"the likely cause is a known fault of this runtime: {rules[0].message}"
+            yield replace(rules[0], rule=FIRST_NODE, message=message)
+
+    def _search(self) -> Iterable[Finding]:
+        artifact = self.artifact
+        if (bisect := artifact.backend.load_bisect()) is None:
+            return self.source.first_node() if self.source and self.source.first_node else ()
+        if (culprit := bisect(artifact.model, artifact.settings, self.inputs, self.method)) is None:
+            return [NO_NODE]
+        self._real_fault |= culprit.precision == "fp32"
+        message = f"the first node that {artifact.backend.name} gets wrong is {_call(culprit.node)}"
+        return [Finding(Kind.CAUSE, FIRST_NODE, message).at(culprit.node)]
 
 
 def _quantized(model: Model) -> bool:
@@ -112,82 +290,16 @@ def _finite(array: Array) -> bool:
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
-def _locate(
-    artifact: Artifact,
-    inputs: Sequence[Array],
-    obtained: Outputs,
-    expected: Outputs,
-    method: str,
-    source: Source | None,
-) -> Iterator[Finding]:
-    model, limit = artifact.model, DEFAULT_ERROR[_precision(artifact)] or 0
-    if not plain.evaluable(model):
-        message = "stage: conversion or runtime. Only its own runtime can evaluate this delegate"
-        remedy = "" if source else "check the model through a recipe, which finds the op"
-        yield Finding(Kind.CAUSE, OPAQUE, message, remedy)
-        yield from source.first_node() if source else ()
-        return
-    ours = list(obtained.values())
-    cpu = ours if artifact.runner.level is Level.REFERENCE else plain.outputs(model, inputs, method)
-    on_cpu, seen = (worst(side, expected.values()) for side in (cpu, ours))
-    if seen <= limit and not all(map(_finite, expected.values())):
-        # The two sides agree, and fail only for the NaN or Inf that they share.
-        return
-    between = worst(ours, cpu)
-    # Under a tolerance that is tighter than the default, the larger share of the error decides.
-    file_wrong = on_cpu > limit or on_cpu >= seen / 2
-    if file_wrong:
-        stage = "conversion or quantization" if _quantized(model) else "conversion"
-        message = f"stage: {stage}. The file is wrong on the CPU too ({_shown(on_cpu)})"
-        remedy = "check that the reference is this model's, and what changed it before the export"
-        yield Finding(Kind.CAUSE, CONVERSION, message, "" if source else remedy)
-        yield from source.first_module() if source else ()
-    if file_wrong and (between <= limit or _quantized(model)):
-        return
-    how = "differs from the CPU as well" if file_wrong else "alone is wrong"
-    message = f"stage: runtime. {artifact.backend.name} {how} ({_shown(between)})"
-    right = "" if file_wrong else f"; plain CPU kernels run the file right ({_shown(on_cpu)})"
-    yield Finding(Kind.CAUSE, RUNTIME, message + right)
-    yield from _first_node(artifact, inputs, method, source)
+def _like(array: Array, reference: Array) -> Array:
+    """In the reference's type, where that is only of another width."""
+    if array.dtype.kind != reference.dtype.kind or array.dtype.kind not in "fi":
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(reference.dtype, copy=False)
 
 
 def _shown(error: float) -> str:
     return f"error {error:.3g}" if math.isfinite(error) else "other shapes, NaN or Inf"
-
-
-def _first_node(
-    artifact: Artifact, inputs: Sequence[Array], method: str, source: Source | None
-) -> Iterator[Finding]:
-    """What a search finds, with the cure of a rule that it meets; or else what the rules name."""
-    profile = artifact.backend.load_profile(artifact.settings)
-    rules = [f for f in profile.findings(artifact.model) if f.kind is Kind.WRONG] if profile else []
-    found = [f for f in _search(artifact, inputs, method, source) if f != NO_NODE or not rules]
-    for finding in found:
-        known = next((rule for rule in rules if _same_place(finding, rule)), finding)
-        yield replace(finding, remedy=known.remedy, rewrite=known.rewrite)
-    if rules and not found:
-        message = f"the likely cause is a known fault of this runtime: {rules[0].message}"
-        yield replace(rules[0], rule=FIRST_NODE, message=message)
-
-
-def _search(
-    artifact: Artifact, inputs: Sequence[Array], method: str, source: Source | None
-) -> Iterable[Finding]:
-    name = artifact.backend.name
-    if name == "litert-gpu":
-        from pytest_edgeconform.backends.litert import taps as litert
-
-        node = litert.bisect(artifact.model, artifact.settings, inputs, method)
-    elif name in ("onnx", "onnx-webgpu"):
-        from pytest_edgeconform.backends.onnx import taps as onnx
-
-        node = onnx.bisect(artifact.model, artifact.settings, inputs, name == "onnx-webgpu")
-    else:
-        return source.first_node() if source else ()
-    if node is None:
-        return [NO_NODE]
-    message = f"the first node that {name} gets wrong is {_call(node)}"
-    return [Finding(Kind.CAUSE, FIRST_NODE, message).at(node)]
 
 
 def _same_place(found: Finding, rule: Finding) -> bool:
@@ -201,12 +313,3 @@ def _call(node: Node) -> str:
         f"constant {tensor}" if tensor.constant else str(tensor) for tensor in node.inputs if tensor
     )
     return f"{node.op} (node {node.id}) of {operands}"
-
-
-def range_causes(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
-    found = ranges.audit(model, inputs, method)
-    yield from found.findings
-    if not found.findings and found.notes:
-        message = f"every value is in range; {found.notes[0]}"
-        remedy = "if it passes in fp32, this is rounding: ship fp32, or declare a tolerance"
-        yield Finding(Kind.CAUSE, _IN_RANGE, message, remedy)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import fx, nn
-from torch.utils import _pytree as pytree
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pytest_edgeconform.backends import plain
 from pytest_edgeconform.checks.findings import Finding, Kind
-from pytest_edgeconform.diagnosis.explain import attempt
+from pytest_edgeconform.diagnosis.attempts import attempt
+from pytest_edgeconform.diagnosis.calls import Call, as_array, float_tensors, record
+from pytest_edgeconform.diagnosis.matching import Values
 from pytest_edgeconform.diagnosis.sketch import Sketch, ordered, unordered
 from pytest_edgeconform.formats.graph import Model
 
@@ -24,22 +23,8 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 _GOAL = "find the first module that differs"
-
-
-@dataclass
-class _Call:
-    """One call of a module: the ``turn``-th at that path."""
-
-    path: str
-    turn: int
-    inputs: list[Sketch]
-    outputs: list[Sketch] = field(default_factory=list)
-    children: list[_Call] = field(default_factory=list)
-
-    def descendants(self) -> Iterator[_Call]:
-        for child in self.children:
-            yield child
-            yield from child.descendants()
+#: The difference that is rounding noise, and the one that always counts; in float32 and below.
+_NOISE, _COARSE_NOISE = (3e-6, 1e-3), (3e-3, 3e-2)
 
 
 @dataclass(frozen=True)
@@ -49,7 +34,9 @@ class _Gap:
     path: str
     before: float
     after: float
-    children: list[_Gap]
+    #: A module that the converter may have folded into this one.
+    partner: str = ""
+    children: Sequence[_Gap] = ()
 
 
 def first_divergence(
@@ -61,17 +48,17 @@ def first_divergence(
     """Compare two eager runs. Each function runs its model, on the same inputs. Never raises."""
 
     def diagnose() -> list[Finding]:
-        theirs = _record(upstream, upstream_model, ordered).descendants()
+        theirs = record(upstream, upstream_model, ordered).descendants()
         twins = {(call.path, call.turn): call for call in theirs}
 
-        def measure(call: _Call) -> tuple[float, float] | None:
+        def measure(call: Call) -> _Gap | None:
             twin = twins.get((call.path, call.turn))
             if twin is None or not call.outputs or len(call.outputs) != len(twin.outputs):
                 return None
             before = max(map(Sketch.distance, call.inputs, twin.inputs), default=0)
-            return before, max(map(Sketch.distance, call.outputs, twin.outputs))
+            return _Gap(call.path, before, max(map(Sketch.distance, call.outputs, twin.outputs)))
 
-        gaps = _gaps(_record(rewritten, rewritten_model, ordered), measure)
+        gaps = _gaps(record(rewritten, rewritten_model, ordered), measure)
         return _blame(gaps, "upstream", floor=2e-6, ceiling=1e-4)
 
     return attempt(_GOAL, diagnose)
@@ -86,10 +73,10 @@ def export_divergence(
     """Compare an exported program with its module, whose parts ``paths`` renames. Never raises."""
 
     def diagnose() -> list[Finding]:
-        seen: list[Sketch] = []
+        values = Values(_NOISE[0])
         graph = program.module(check_guards=False)
-        observe(graph, inputs, lambda _, array: seen.append(unordered(array)))
-        return _against_values(seen, inputs, module, paths)
+        observe(graph, inputs, lambda _, array: values.add(array))
+        return _against_values(values, inputs, module, paths, _NOISE)
 
     return attempt(_GOAL, diagnose)
 
@@ -100,9 +87,11 @@ def file_divergence(
     """Compare a file, evaluated on the CPU, with the module that it came from. Never raises."""
 
     def diagnose() -> Iterator[Finding]:
-        arrays = (array for _, _, made in plain.steps(model, inputs, method) for array in made)
-        seen = [unordered(a) for a in arrays if a is not None and a.dtype.kind == "f"]
-        for finding in _against_values(seen, inputs, module, paths):
+        types = {tensor.dtype for node in model.nodes() for tensor in node.tensors()}
+        noise = _COARSE_NOISE if types & {"float16", "bfloat16", "int8", "int4"} else _NOISE
+        values = Values(noise[0])
+        values.add_steps(plain.steps(model, inputs, method))
+        for finding in _against_values(values, inputs, module, paths, noise):
             path = finding.where[0]
             nodes = [node for node in model.nodes() if node.origin.module == path]
             yield replace(finding, nodes=tuple(node.id for node in nodes))
@@ -116,11 +105,16 @@ def observe(
     """Run a graph, and show ``see`` each floating-point tensor as it is made."""
 
     class Observer(fx.Interpreter):
+        def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+            """A branch or a loop's body is a graph of its own, and is watched too."""
+            value = super().get_attr(target, args, kwargs)
+            return Observer(value).run if isinstance(value, fx.GraphModule) else value
+
         def run_node(self, node: fx.Node) -> Any:
             value = super().run_node(node)
             if isinstance(value, torch.Tensor) and node.op != "get_attr":
-                for array in _arrays(value):
-                    see(node, array)
+                for tensor in float_tensors(value):
+                    see(node, as_array(tensor))
             return value
 
     with torch.no_grad():
@@ -128,67 +122,61 @@ def observe(
 
 
 def _against_values(
-    seen: Iterable[Sketch], inputs: Sequence[Array], module: nn.Module, paths: Mapping[str, str]
+    values: Values,
+    inputs: Sequence[Array],
+    module: nn.Module,
+    paths: Mapping[str, str],
+    noise: tuple[float, float],
 ) -> list[Finding]:
-    """Converters rename, fuse and transpose, so a module's result is looked for by its values."""
-    by_size: dict[int, list[Sketch]] = {}
-    for sketch in (*seen, *map(unordered, inputs)):
-        by_size.setdefault(sketch.size, []).append(sketch)
-
-    def nearest(sketch: Sketch) -> float:
-        others = by_size.get(sketch.size, ())
-        return min((other.distance(sketch) for other in others), default=math.inf)
-
-    def measure(call: _Call) -> tuple[float, float] | None:
-        # What has no tensor of its size was folded into a constant, or is not used.
-        after = list(filter(math.isfinite, map(nearest, call.outputs)))
-        before = max(filter(math.isfinite, map(nearest, call.inputs[:1])), default=0)
-        return (before, max(after)) if after else None
-
-    calls = _record(lambda: module(*map(torch.tensor, inputs)), module, unordered)
-    for call in calls.descendants():
+    for array in inputs:
+        values.add(array)
+    run = record(lambda: module(*_tensors(inputs, module)), module, unordered, values.returned)
+    calls = list(run.descendants())
+    for call in calls:
         call.path = paths.get(call.path, call.path)
-    return _blame(_gaps(calls, measure), "the eager model", floor=3e-6, ceiling=1e-3)
+    # A result with no tensor of its size was folded away, or is not used. But where that holds
+    # for the model's own result, the calls after the last right one have another shape.
+    reshaped = set()
+    if calls and any(math.isinf(values.gap(result)) for result in calls[-1].outputs[:1]):
+        for call in reversed(calls):
+            if call.outputs and max(map(values.gap, call.outputs)) <= noise[1]:
+                break
+            reshaped.add(call)
+    # A batch norm is folded into the layer before it, so either may be at fault.
+    norms = {c.inputs[0]: c for c in calls if c.inputs and isinstance(c.module, _BatchNorm)}
+
+    def measure(call: Call) -> _Gap | None:
+        after = [g for g in map(values.gap, call.outputs) if math.isfinite(g) or call in reshaped]
+        if not after:
+            return None
+        before = max(filter(math.isfinite, map(values.gap, call.inputs[:1])), default=0)
+        partners = (*map(values.folded.get, call.inputs[:1]), *map(norms.get, call.outputs))
+        partner = next((other.path for other in partners if other and not call.children), "")
+        return _Gap(call.path, before, max(after), partner)
+
+    return _blame(_gaps(run, measure), "the eager model", floor=noise[0], ceiling=noise[1])
 
 
-def _arrays(value: Any) -> Iterator[Array]:
-    for leaf in pytree.tree_leaves(value):
-        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.numel():
-            yield leaf.detach().float().numpy()
+def _tensors(inputs: Sequence[Array], module: nn.Module) -> list[torch.Tensor]:
+    """A file may take float16 where its module takes float32."""
+    tensors = [torch.tensor(array) for array in inputs]
+    own = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
+    if len(own) != 1:
+        return tensors
+    (dtype,) = own
+    return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
 
 
-def _record(run: Callable[[], Any], model: nn.Module, sketch: Callable[[Array], Sketch]) -> _Call:
-    """The tree of module calls that ``run`` makes, under one call that stands for the run."""
-    stack, turns = [_Call("", -1, [])], Counter[str]()
-
-    def enter(path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        call = _Call(path, turns[path], list(map(sketch, _arrays((args, kwargs)))))
-        turns[path] += 1
-        stack[-1].children.append(call)
-        stack.append(call)
-
-    def leave(module: nn.Module, args: Any, result: Any) -> None:
-        stack.pop().outputs = list(map(sketch, _arrays(result)))
-
-    with ExitStack() as hooks, torch.no_grad():
-        for path, module in model.named_modules():
-            hook = partial(enter, path)
-            hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        run()
-    return stack[0]
-
-
-def _gaps(parent: _Call, measure: Callable[[_Call], tuple[float, float] | None]) -> list[_Gap]:
+def _gaps(parent: Call, measure: Callable[[Call], _Gap | None]) -> list[_Gap]:
     """A call that the other run has nothing to set against gives way to its children."""
     gaps: list[_Gap] = []
     for call in parent.children:
         children, measured = _gaps(call, measure), measure(call)
-        gaps += [_Gap(call.path, *measured, children)] if measured else children
+        gaps += [replace(measured, children=children)] if measured else children
     return gaps
 
 
-def _blame(gaps: list[_Gap], reference: str, *, floor: float, ceiling: float) -> list[Finding]:
+def _blame(gaps: Sequence[_Gap], reference: str, *, floor: float, ceiling: float) -> list[Finding]:
     """Walk down from the outermost call that differs to the one where the difference starts.
 
     A difference counts from a hundredth of the largest, but not below rounding noise (``floor``).
@@ -206,13 +194,13 @@ def _blame(gaps: list[_Gap], reference: str, *, floor: float, ceiling: float) ->
         return []
     place = culprit.path or "the top module"
     size = f"by {culprit.after:.3g} of its RMS" if math.isfinite(culprit.after) else "in shape"
-    message = f"the first module that leaves {reference} is {place}{detail}"
-    return [
-        Finding(Kind.CAUSE, "cause.first-module", f"{message}; it differs {size}", where=(place,))
-    ]
+    message = f"the first module that leaves {reference} is {place}{detail}; it differs {size}"
+    if culprit.partner and not detail:
+        message += f"\nif the converter folded {culprit.partner} into it, that may be at fault"
+    return [Finding(Kind.CAUSE, "cause.first-module", message, where=(place,))]
 
 
-def _first_lasting(gaps: list[_Gap], limit: float) -> _Gap | None:
+def _first_lasting(gaps: Sequence[_Gap], limit: float) -> _Gap | None:
     """A fold moves work between modules: one then differs, and a later one makes up for it."""
     first = None
     for gap in gaps:

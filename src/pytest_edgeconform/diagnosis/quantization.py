@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pytest_edgeconform.backends.origins import origin_of
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.metrics import MAX_SQNR
-from pytest_edgeconform.diagnosis.explain import attempt
+from pytest_edgeconform.diagnosis.attempts import attempt
 from pytest_edgeconform.diagnosis.modules import observe
 from pytest_edgeconform.diagnosis.sketch import Sketch, ordered
 

@@ -18,7 +18,8 @@ from pytest_edgeconform.backends.artifact import Artifact, named
 from pytest_edgeconform.checks import distance
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.metrics import METRICS
-from pytest_edgeconform.diagnosis.explain import FIRST_NODE, attempt
+from pytest_edgeconform.diagnosis.attempts import attempt
+from pytest_edgeconform.diagnosis.explain import FIRST_NODE
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.goldens import write_npz
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
@@ -215,7 +216,7 @@ def _values(
                     values[tensor] = (
                         array.astype(np.float16) if tensor.dtype == "float16" else array
                     )
-        if node is nodes[-1]:
+        if node.id == nodes[-1].id and node.op == nodes[-1].op:
             break
     return values
 

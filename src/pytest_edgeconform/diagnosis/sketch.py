@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -17,19 +18,42 @@ if TYPE_CHECKING:
 _BUCKETS = 1021
 _ROWS = 256
 _TAIL = 32
+_MAX_AXIS = 8192
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
     size: int
     values: Array
+    #: For each axis longer than 1, the size of the values at each place along it.
+    profiles: Sequence[Array] = ()
 
     def distance(self, reference: Sketch) -> float:
         """About the relative RMS difference of the two arrays."""
         if self.size != reference.size:
             return math.inf
-        gap, norm = np.linalg.norm(self.values - reference.values), np.linalg.norm(reference.values)
-        return ratio(float(gap), float(norm))
+        return _gap(self.values, reference.values)
+
+    def misplacement(self, reference: Sketch) -> float | None:
+        """How far values have moved along an axis, in whatever order the axes come.
+
+        ``None`` where the two have no axes in common, so that places cannot be compared.
+        """
+        if not (self.profiles and reference.profiles):
+            return None
+        if sorted(map(len, self.profiles)) == sorted(map(len, reference.profiles)):
+            return max(
+                min(_gap(ours, theirs) for ours in self.profiles if len(ours) == len(theirs))
+                for theirs in reference.profiles
+            )
+        # A batch of rows is often flattened, which leaves its last axis alone.
+        ours, theirs = self.profiles[-1], reference.profiles[-1]
+        flattened = len(self.profiles) == 2 and len(ours) == len(theirs)
+        return _gap(ours, theirs) if flattened else None
+
+
+def _gap(values: Array, reference: Array) -> float:
+    return ratio(float(np.linalg.norm(values - reference)), float(np.linalg.norm(reference)))
 
 
 def _flat(array: Array) -> Array:
@@ -56,4 +80,11 @@ def unordered(array: Array) -> Sketch:
     """The extremes and some quantiles, which a converter's change of layout leaves alone."""
     values = np.sort(array, axis=None)
     middle = values[:: max(1, values.size // _TAIL)]
-    return Sketch(array.size, _flat(np.concatenate([values[:_TAIL], middle, values[-_TAIL:]])))
+    sizes, axes = np.abs(array).squeeze(), range(array.squeeze().ndim)
+    profiles = [
+        _flat(sizes.sum(tuple(other for other in axes if other != axis), np.float64))
+        for axis in axes
+        if sizes.shape[axis] <= _MAX_AXIS
+    ]
+    kept = np.concatenate([values[:_TAIL], middle, values[-_TAIL:]])
+    return Sketch(array.size, _flat(kept), profiles)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import importlib.metadata
+import importlib.util
 import inspect
 import re
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 import torch
 
 from pytest_edgeconform.backends import base
-from pytest_edgeconform.backends.base import Backend, Job, Lowerer
+from pytest_edgeconform.backends.base import Backend, Fingerprinted, Job, Lowerer
 from pytest_edgeconform.recipes.beyond_graph import beyond_the_graph
 from pytest_edgeconform.sources.hashing import arrays_sha256
 
@@ -33,7 +34,7 @@ def cache_key(job: Job, backend: Backend, lowerer: Lowerer) -> str:
     digest = hashlib.sha256()
     for part in (*_request(job, backend, lowerer), *_graph(job.program)):
         digest.update(f"{len(part)}:{part}".encode())
-    for source in _lowering_sources(lowerer):
+    for source in _lowering_sources(backend, lowerer):
         digest.update(source.read_bytes())
     for name, value in (*job.program.state_dict.items(), *job.program.constants.items()):
         digest.update(name.encode())
@@ -52,11 +53,10 @@ def _request(job: Job, backend: Backend, lowerer: Lowerer) -> Iterator[str]:
     yield repr((job.dynamic_axes, job.dynamic_ranges))
     yield repr([(param.name, job.settings[param.name]) for param in backend.lower_settings])
     yield repr(versions(lowerer.TOOLCHAIN))
-    if fingerprint := getattr(lowerer, "fingerprint", None):
-        yield fingerprint(job.settings)
+    if isinstance(lowerer, Fingerprinted):
+        yield lowerer.fingerprint(job.settings)
     yield from map(arrays_sha256, job.calibration)
-    # For older opsets torch.onnx traces the module again, and the model may branch on that.
-    if job.settings.get("opset"):
+    if any(job.settings.get(name) for name in backend.retraces_with):
         yield from beyond_the_graph(job.module)
 
 
@@ -73,12 +73,14 @@ def _graph(program: torch.export.ExportedProgram) -> Iterator[str]:
                 yield _FOLDERS.sub("", node.meta.get("stack_trace") or "")
 
 
-def _lowering_sources(lowerer: Lowerer) -> list[Path]:
+def _lowering_sources(backend: Backend, lowerer: Lowerer) -> list[Path]:
     """The lowerer's own code, which can change under one version number while it is worked on."""
     owner = inspect.getmodule(lowerer) or inspect.getmodule(type(lowerer))
-    file = Path(getattr(owner, "__file__", None) or base.__file__)
-    ours = Path(base.__file__).parent
-    if not file.is_relative_to(ours):
-        return [file]
-    shared = [ours / "executorch"] if file.parent.name == "qnn" else []
-    return [path for folder in (file.parent, *shared) for path in sorted(folder.glob("*.py"))]
+    file = Path((owner and vars(owner).get("__file__")) or base.__file__)
+    ours = file.is_relative_to(Path(base.__file__).parent)
+    sources = sorted(file.parent.glob("*.py")) if ours else [file]
+    for package in backend.lowering_packages:
+        spec = importlib.util.find_spec(package)
+        for folder in (spec and spec.submodule_search_locations) or ():
+            sources += sorted(Path(folder).glob("*.py"))
+    return sources

@@ -6,12 +6,15 @@ from pytest_edgeconform.params import Param, positive
 
 #: The distributions whose versions decide the bytes of a lowered file.
 TOOLCHAIN = ("torch", "executorch", "torchao")
+#: What may explain a mismatch of any ``.pte`` file, whichever delegate it has.
+CAUSES = "pytest_edgeconform.profiles.executorch:lost_initial_values"
 
 WEBGPU = Backend(
     name="webgpu",
     format="pte",
     lower_extra="executorch",
     run_extra="executorch",
+    causes=CAUSES,
     lowerer=f"{__name__}.lower_webgpu",
     runner=f"{__name__}.webgpu_runner:open_runner",
     profile="pytest_edgeconform.profiles.webgpu:profile",
@@ -32,6 +35,7 @@ XNNPACK = Backend(
     format="pte",
     lower_extra="executorch",
     run_extra="executorch",
+    causes=CAUSES,
     lowerer=f"{__name__}.lower_xnnpack",
     runner=f"{__name__}.bindings:open_runner",
     profile="pytest_edgeconform.profiles.executorch:xnnpack",
@@ -44,6 +48,7 @@ PORTABLE = Backend(
     format="pte",
     lower_extra="executorch",
     run_extra="executorch",
+    causes=CAUSES,
     lowerer=f"{__name__}.lower_portable",
     runner=f"{__name__}.bindings:open_runner",
     profile="pytest_edgeconform.profiles.executorch:portable",

@@ -20,6 +20,7 @@ GPU = Backend(
     lowerer=f"{__name__}.lowering",
     runner=f"{__name__}.runners:GpuRunner",
     profile="pytest_edgeconform.profiles.litert:profile",
+    bisect=f"{__name__}.taps:bisect",
     policy=Policy(cpu_kernels=False),
     precisions=("fp16", "fp32"),
     lower_settings=(_WEIGHTS,),

@@ -134,5 +134,16 @@ class Interpreter:
         model.invoke()
         return [self.tensor(0, details["index"]) for details in model.get_output_details()]
 
+    def run_subgraph(self, subgraph: int, inputs: Mapping[int, Array]) -> None:
+        """Run a branch or a loop's body by itself, on arrays for its input tensors."""
+        # The public API runs only the subgraphs that have a signature, and does it this way.
+        native = self._model._interpreter
+        for index, array in inputs.items():
+            native.ResizeInputTensor(index, np.array(array.shape, np.int32), False, subgraph)
+        native.AllocateTensors(subgraph)
+        for index, array in inputs.items():
+            native.SetTensor(index, array, subgraph)
+        native.Invoke(subgraph)
+
     def tensor(self, subgraph: int, index: int) -> Array:
         return np.asarray(self._model.get_tensor(index, subgraph))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform import progress
-from pytest_edgeconform.backends.base import Settings, Step
+from pytest_edgeconform.backends.base import Culprit, Settings, Step
 from pytest_edgeconform.backends.litert.runners import CpuRunner, GpuRunner
 from pytest_edgeconform.checks.distance import worst
 from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
-from pytest_edgeconform.formats.graph import Model, Node, Tensor
+from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 _JUMP = 4
 #: How many borders in a row may fail to compile before the search gives up.
 _SKIPS = 4
+#: How many turns of a loop are looked into.
+_MAX_TURNS = 64
 _FP32_LIMIT = DEFAULT_ERROR["fp32"] or 0
 
 OPENERS = tuple(
@@ -32,18 +35,64 @@ OPENERS = tuple(
 
 
 def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
-    graph = model.methods[method]
-    last_use = {tensor: node for node in graph.nodes for tensor in node.tensors()}
-    values: dict[Tensor | None, Array | None] = {}
     with closing(CpuRunner(model, {}, Policy(), plain=True, keep=True)) as runner:
         runner.run(inputs, method)
-        for node in graph.nodes:
-            values |= {t: runner.value(graph, t) for t in node.tensors() if t not in values}
-            yield node, [values.get(t) for t in node.inputs], [values[t] for t in node.outputs]
-            values = {t: value for t, value in values.items() if t and last_use[t] is not node}
+        yield from _walk(runner, model.methods[method])
 
 
-def bisect(model: Model, settings: Settings, inputs: Sequence[Array], method: str) -> Node | None:
+def _walk(runner: CpuRunner, graph: Graph) -> Iterator[Step]:
+    """The steps of a graph that has just run."""
+    last_use = {tensor: node for node in graph.nodes for tensor in node.tensors()}
+    values: dict[Tensor | None, Array | None] = {}
+    for node in graph.nodes:
+        values |= {t: runner.value(graph, t) for t in node.tensors() if t not in values}
+        given = [values.get(tensor) for tensor in node.inputs]
+        entered = node.subgraphs and (yield from _enter(runner, node, given))
+        shown = replace(node, subgraphs=()) if entered else node
+        yield shown, given, [values[tensor] for tensor in node.outputs]
+        values = {t: value for t, value in values.items() if t and last_use[t] is not node}
+
+
+def _enter(
+    runner: CpuRunner, node: Node, given: Sequence[Array | None]
+) -> Generator[Step, None, bool]:
+    """The steps inside a node. Returns whether they are all that it does."""
+    state = [array for array in given if array is not None]
+    if len(state) < len(given):
+        return False
+
+    def call(
+        graph: Graph, sources: Sequence[Tensor | None], arrays: Sequence[Array]
+    ) -> Generator[Step, None, list[Any]]:
+        runner.run_subgraph(graph, arrays)
+        for source, target, array in zip(sources, graph.inputs, arrays, strict=True):
+            yield Node(node.id, "IDENTITY", (source,), (target,)), [array], [array]
+        results = [runner.value(graph, tensor) for tensor in graph.outputs]
+        yield from _walk(runner, graph)
+        return results
+
+    if node.op == "STABLEHLO_COMPOSITE":
+        yield from call(node.subgraphs[0], node.inputs, state)
+    elif node.op in ("IF", "STABLEHLO_CASE"):
+        choice = int(not state[0].all()) if node.op == "IF" else int(state[0].item())
+        branch = node.subgraphs[choice if 0 <= choice < len(node.subgraphs) else -1]
+        yield from call(branch, node.inputs[1:], state[1:])
+    elif node.op in ("WHILE", "STABLEHLO_WHILE"):
+        (condition, body), sources = node.subgraphs, node.inputs
+        for turn in range(_MAX_TURNS + 1):
+            if not (yield from call(condition, sources, state))[0].all():
+                return True
+            if turn < _MAX_TURNS:
+                state, sources = (yield from call(body, sources, state)), body.outputs
+        return False
+    else:
+        return False
+    return True
+
+
+def bisect(
+    model: Model, settings: Settings, inputs: Sequence[Array], method: str
+) -> Culprit | None:
     """Runs the file with its first nodes on the GPU and the rest on the CPU, moving the border.
 
     fp32 goes first, because there no rounding hides a fault that both precisions have.
@@ -62,7 +111,7 @@ def bisect(model: Model, settings: Settings, inputs: Sequence[Array], method: st
             limit = min(whole, 1) / _JUMP if precision == "fp16" else min(_FP32_LIMIT, whole / 2)
             first = bisect_right(range(len(nodes)), limit, key=partial(_near, error_up_to))
             if first < len(nodes) and error_up_to(first) >= _JUMP * error_up_to(first - 1):
-                return nodes[first]
+                return Culprit(nodes[first], precision)
     return None
 
 

@@ -15,6 +15,9 @@ CPU = Backend(
     runner=f"{__name__}.runner:open_cpu",
     head_start=f"{__name__}.runner:head_start",
     profile="pytest_edgeconform.profiles.onnx.rules:cpu",
+    bisect=f"{__name__}.taps:bisect_cpu",
+    # The exporter of older opsets traces the module, which may branch on being traced.
+    retraces_with=("opset",),
     precisions=("fp32", "fp16"),
     lower_settings=(Param("opset", None, "the opset; default: the exporter's own", parse=int),),
     run_settings=(Param("timeout", 600.0, "seconds allowed for a load or a run", local=True),),
@@ -25,6 +28,7 @@ WEBGPU = replace(
     name="onnx-webgpu",
     runner=f"{__name__}.runner:open_webgpu",
     head_start=None,
+    bisect=f"{__name__}.taps:bisect_webgpu",
     profile="pytest_edgeconform.profiles.onnx.rules:webgpu",
     policy=Policy(cpu_kernels=False),
 )

@@ -42,6 +42,11 @@ def head_start(settings: Settings) -> Iterator[None]:
             _spare.pop(timeout, None)
 
 
+def reason_of(error: Exception) -> str:
+    """The runtime's own words in one of its errors."""
+    return _NOISE.sub("", str(error)).strip()
+
+
 def start(webgpu: bool, timeout: float) -> Worker:
     """A worker that holds a ``session.Session``, with its provider ready and proven."""
     env = dict(_ENV)
@@ -58,7 +63,7 @@ def start(webgpu: bool, timeout: float) -> Worker:
     except (WorkerError, WorkerDied) as error:
         if isinstance(error, WorkerError) and error.type_name == "ModuleNotFoundError":
             advice = f"install it with: {install_hint('onnxruntime')}"
-        raise Unavailable(f"{trouble} ({_NOISE.sub('', str(error)).strip()}); {advice}") from None
+        raise Unavailable(f"{trouble} ({reason_of(error)}); {advice}") from None
 
 
 class OnnxRunner:
@@ -119,7 +124,7 @@ class OnnxRunner:
         try:
             return self._worker.call(action, *arguments)
         except WorkerError as error:
-            reason = _NOISE.sub("", str(error)).strip()
+            reason = reason_of(error)
             if "corresponding Numpy type" in reason or "Numpy_type" in reason:
                 raise Unavailable(f"ONNX Runtime cannot pass this dtype: {reason}") from None
             message = f"ONNX Runtime cannot {action} it: {reason}"

@@ -1,5 +1,6 @@
 """ExecuTorch's backend for Qualcomm's accelerators."""
 
+from pytest_edgeconform.backends import executorch
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
@@ -30,4 +31,6 @@ QNN = Backend(
         Param("timeout", 600.0, "the seconds that loading, and each run, may take", local=True),
     ),
     reproducible=False,
+    causes=executorch.CAUSES,
+    lowering_packages=(executorch.__name__,),
 )

@@ -6,17 +6,19 @@ Nothing here raises on a failure of its own, so a diagnosis never hides or chang
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform import progress
+from pytest_edgeconform.backends.base import Quantizing
 from pytest_edgeconform.checks import distance
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result
 from pytest_edgeconform.checks.metrics import metric_named
 from pytest_edgeconform.conformance import ranges
 from pytest_edgeconform.diagnosis import explain, modules, reproducer
-from pytest_edgeconform.diagnosis.explain import attempt, gist
+from pytest_edgeconform.diagnosis.attempts import attempt, gist
 from pytest_edgeconform.diagnosis.quantization import rank_layers
 from pytest_edgeconform.recipes.checks import probes
 from pytest_edgeconform.recipes.once import once
@@ -101,6 +103,10 @@ def of_file(build: Build, name: str, sample: str, precision: str) -> list[Findin
             build.runs.shipped(name, sample, precision),
             build.modules.eager(name, sample),
         )
+        if build.variant.program(name).prebuilt is not None:
+            # Our own export and quantization tell nothing about a file that was built elsewhere.
+            yield from _in_file(build, name, sample, precision)
+            return
         given = build.upstream.inputs(name, sample)
         exported = build.modules.run(name, build.modules.exported_module(name), given)
         if _accounts_for(exported, obtained, eager):
@@ -108,7 +114,7 @@ def of_file(build: Build, name: str, sample: str, precision: str) -> list[Findin
         elif build.variant.quantized(build.variant.program(name)):
             yield from _of_quantized(build, name, sample, obtained)
         else:
-            yield from _of_floats(build, name, sample, precision)
+            yield from _in_file(build, name, sample, precision)
 
     return attempt("find the stage", diagnose)
 
@@ -130,23 +136,21 @@ def _against_upstream(build: Build, name: str, sample: str, model: Module) -> li
     return modules.first_divergence(lambda: run(upstream), lambda: run(model), upstream, model)
 
 
-def _of_floats(build: Build, name: str, sample: str, precision: str) -> Iterator[Finding]:
+def _in_file(build: Build, name: str, sample: str, precision: str) -> Iterator[Finding]:
     artifact, inputs = build.runs.artifact(name, precision), probes.inputs_of(build, name, sample)
     obtained, method = build.runs.shipped(name, sample, precision), artifact.graph().name
-
-    def first_module() -> list[Finding]:
-        module, paths = build.modules.rewritten(name)[1], probes.paths_of(build, name)
-        return modules.file_divergence(artifact.model, inputs, method, module, paths)
-
-    source = explain.Source(
-        first_module,
-        partial(probes.first_node, build, name, sample, precision),
-        partial(probes.evaluable, build, name),
+    program, module = build.variant.program(name), build.modules.rewritten(name)[1]
+    source = explain.source_of(module, artifact.model, inputs, method, probes.paths_of(build, name))
+    if program.prebuilt is None:
+        source = replace(
+            source,
+            first_node=partial(probes.first_node, build, name, sample, precision),
+            evaluable=partial(probes.evaluable, build, name),
+        )
+    eager, declared = build.modules.eager(name, sample), program.tolerances
+    yield from explain.explain(
+        artifact, inputs, obtained, eager, method, source, tolerances=declared
     )
-    # Lowering again tells nothing about a file that was built elsewhere.
-    ours = build.variant.program(name).prebuilt is None
-    eager = build.modules.eager(name, sample)
-    yield from explain.explain(artifact, inputs, obtained, eager, method, source if ours else None)
 
 
 def _of_quantized(build: Build, name: str, sample: str, obtained: Outputs) -> Iterator[Finding]:
@@ -173,10 +177,10 @@ def _simulated(build: Build, name: str) -> GraphModule:
     from pytest_edgeconform.backends.executorch.quantize import simulated
 
     variant = build.variant
-    if (quantizer := getattr(variant.backend.load_lowerer(), "quantizer", None)) is None:
+    if not isinstance(lowerer := variant.backend.load_lowerer(), Quantizing):
         raise LookupError(f"the lowerer of {variant.backend.name} has no quantizer to simulate")
     with progress.step(f"calibrating a simulation of {name}"):
-        made = quantizer(variant.settings(variant.program(name)))
+        made = lowerer.quantizer(variant.settings(variant.program(name)))
         return simulated(build.modules.exported(name), made, build.files.calibration(name))
 
 

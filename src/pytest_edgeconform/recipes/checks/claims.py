@@ -7,7 +7,7 @@ from functools import partial
 
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Finding, Kind, Result
-from pytest_edgeconform.diagnosis.explain import attempt
+from pytest_edgeconform.diagnosis.attempts import attempt
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import causes

@@ -16,7 +16,7 @@ from pytest_edgeconform import progress
 from pytest_edgeconform.checks.compare import Outputs, peaks
 from pytest_edgeconform.checks.findings import Kind, Result
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
-from pytest_edgeconform.diagnosis.explain import gist
+from pytest_edgeconform.diagnosis.attempts import gist
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks.bounds import Bounds, hold
 

@@ -7,7 +7,8 @@ from functools import partial
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Picture, Result
 from pytest_edgeconform.conformance.scenario import Mismatch
-from pytest_edgeconform.diagnosis.explain import attempt, explain
+from pytest_edgeconform.diagnosis.attempts import attempt
+from pytest_edgeconform.diagnosis.explain import explain
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import causes, probes
