@@ -6,6 +6,9 @@ import textwrap
 import pytest
 import torch
 
+from pytest_edgeconform.recipes.rewriting import rewritten
+from pytest_edgeconform.rewrites import Rewrite, RewriteError
+
 #: A model that reads every kind of shared state. ``hidden`` is one that no reading of code finds.
 SHARING = """
 import copy
@@ -28,7 +31,7 @@ def make_gain():
 
 
 class Sharing(torch.nn.Module):
-    scale = 1.0
+    scale, table, calls = 1.0, None, 0
 
     def __init__(self):
         super().__init__()
@@ -36,7 +39,6 @@ class Sharing(torch.nn.Module):
         self.left, self.right = torch.nn.Linear(8, 4), torch.nn.Linear(8, 4)
         self.config = types.SimpleNamespace(offset=0.0, return_dict=True)
         self.gain, self.set_gain = make_gain()
-        self.table, self.calls = None, 0
         self.register_buffer("shift", torch.zeros(4))
 
     def cached(self):
@@ -171,6 +173,23 @@ def test_each_worker_keeps_its_own_reference(project):
     write(project, as_rewrite("hidden['gain'] = 2.0"))
     run = project.pytester.runpytest_subprocess("-n2", "--edge-out=out", "-k", "test_rewrite")
     run.assert_outcomes(failed=2)
+
+
+@pytest.mark.parametrize("registry", ["ALL_ATTENTION_FUNCTIONS", "ACT2FN"])
+def test_the_registries_of_transformers_are_watched_and_put_back(registry):
+    from transformers import ViTConfig, ViTModel
+    from transformers.models.vit import modeling_vit
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 16}
+    model = ViTModel(ViTConfig(num_hidden_layers=1, num_attention_heads=1, **sizes))
+    table, key = getattr(modeling_vit, registry), "gelu" if registry == "ACT2FN" else "sdpa"
+    leaky = Rewrite("leaky", "a test", lambda model: table.__setitem__(key, print) or 1)
+    with pytest.raises(RewriteError, match=f"leaky patched {registry}"):
+        rewritten(model, [leaky])
+    assert table[key] is not print
+    honest = Rewrite("honest", "a test", lambda model: model.set_attn_implementation("eager") or 1)
+    assert rewritten(model, [honest]).config._attn_implementation == "eager"
+    assert model.config._attn_implementation == "sdpa"
 
 
 def test_a_rewrite_may_register_a_function_under_a_new_name(project):

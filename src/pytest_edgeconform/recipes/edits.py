@@ -193,12 +193,13 @@ def _changes(path: str, module: nn.Module, then: State, now: State, strict: bool
         if then.get(key) == now.get(key):
             continue
         name = key.partition(".")[0]
+        inherited = getattr(type(module), name, None)
         # Running a model changes none of these.
-        fixed = name in module._parameters or name in module._modules or hasattr(type(module), name)
+        fixed = name in module._parameters or name in module._modules or callable(inherited)
         # ``weight_norm`` and its like work a layer's weight out anew for each run.
         fixed |= _is_torch_layer(module) and name != "weight" and not name.startswith("_")
         # A method that fills a cache makes a value where there was none.
-        filled = then.get(key) is None and not isinstance(now.get(key), str)
+        filled = then.get(key) is None and not isinstance(now.get(key), str) and inherited is None
         if fixed or (strict and not filled):
             yield f"{path}.{key}".lstrip(".")
 

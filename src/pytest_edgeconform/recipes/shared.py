@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -14,7 +14,7 @@ from torch.nn.modules import module as torch_module
 
 _ABSENT = object()
 _PLAIN = bool | int | float | str | tuple | None
-#: Packages whose code is not followed. It holds no model's settings, and there is a lot of it.
+#: Packages whose code is never followed: it holds no model's settings.
 _LIBRARIES = {"torch", "numpy", "pytest", "_pytest", "pytest_edgeconform", *sys.stdlib_module_names}
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 
@@ -33,6 +33,7 @@ class Shared:
         #: By identity: each holder, its title, and the names in it that the model's code reads.
         self._holders: dict[int, tuple[Any, str, set[str]]] = {}
         self._followed: set[int] = set()
+        self._packages = {cls.__module__.partition(".")[0] for cls in classes}
         for space in spaces:
             self._watch(space, getattr(space, "__name__", ""))
         for name in _GLOBAL_HOOKS:
@@ -62,7 +63,7 @@ class Shared:
                 if not _same(old, new) and _matters(holder, name, old, new, read):
                     _put(holder, name, old)
                     changed.append(_place(holder, title, name))
-        return changed
+        return list(dict.fromkeys(changed))
 
     def _watch(self, holder: Any, title: str) -> set[str]:
         return self._holders.setdefault(id(holder), (holder, title, set()))[2]
@@ -72,17 +73,17 @@ class Shared:
         if id(value) in self._followed or isinstance(value, _PLAIN | ModuleType):
             return
         self._followed.add(id(value))
-        if isinstance(value, dict | list):
+        if isinstance(value, dict | list) or self._is_registry(value):
             self._watch(value, title)
         elif isinstance(value, staticmethod | classmethod):
             yield value.__func__, title
         elif isinstance(value, FunctionType):
             yield from self._read_by(value)
         elif isinstance(value, type):
-            if not _in_library(value.__module__):
+            if self._is_own(value.__module__):
                 self._watch(value, value.__name__)
                 yield from ((v, f"{value.__name__}.{n}") for n, v in vars(value).items())
-        elif _is_settings(value):
+        elif self._is_settings(value):
             self._watch(value, title).update(vars(value))
             for space in (value, *type(value).__mro__):
                 yield from ((v, title) for v in vars(space).values() if isinstance(v, dict))
@@ -91,7 +92,7 @@ class Shared:
         if wrapped := vars(function).get("__wrapped__"):
             yield wrapped, function.__name__
         home = function.__globals__.get("__name__", "")
-        if _in_library(home):
+        if not self._is_own(home):
             return
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
@@ -107,8 +108,23 @@ class Shared:
             for name, value in found.items():
                 if not isinstance(value, ModuleType):
                     yield value, name
-                elif value not in spaces and not _in_library(value.__name__):
+                elif value not in spaces and self._is_own(value.__name__):
                     spaces.append(value)
+
+    def _is_own(self, module: object) -> bool:
+        """Whether a module is the user's, or of a package that the model's classes come from."""
+        package = str(module).partition(".")[0]
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        return package not in _LIBRARIES and (package in self._packages or "-packages" not in file)
+
+    def _is_registry(self, value: Any) -> bool:
+        return isinstance(value, MutableMapping) and self._is_own(type(value).__module__)
+
+    def _is_settings(self, value: Any) -> bool:
+        """Whether it is an object with attributes, such as a configuration."""
+        kind = type(value)
+        own = kind.__name__.endswith("Namespace") or self._is_own(kind.__module__)
+        return own and bool(kind.__dictoffset__) and not isinstance(value, torch.nn.Module)
 
 
 _KNOWN: WeakKeyDictionary[torch.nn.Module, Shared] = WeakKeyDictionary()
@@ -128,20 +144,11 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _in_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
-def _is_settings(value: Any) -> bool:
-    """Whether it is an object with attributes, such as a registry or a configuration."""
-    kind = type(value)
-    own = kind.__name__.endswith("Namespace") or not _in_library(kind.__module__)
-    return own and bool(kind.__dictoffset__) and not isinstance(value, torch.nn.Module)
-
-
 def _content(holder: Any) -> dict[Any, Any]:
     if isinstance(holder, dict):
         return dict(dict.items(holder))
+    if isinstance(holder, MutableMapping):
+        return dict(holder)
     if isinstance(holder, list):
         return dict(enumerate(holder))
     if isinstance(holder, CellType):
@@ -158,12 +165,16 @@ def _same(old: Any, new: Any) -> bool:
 
 def _matters(holder: Any, name: Any, old: Any, new: Any, read: set[str]) -> bool:
     if isinstance(holder, type):
-        # Python itself adds such names as ``__slotnames__`` when an instance is copied.
-        return callable(new) or not name.startswith("__")
+        # Python adds ``__slotnames__`` when an instance is copied, and libraries cache in classes.
+        cached = name.startswith("__") or (name.startswith("_") and (old is _ABSENT or old is None))
+        return callable(new) or not cached
     if any(holder is getattr(torch_module, hooks) for hooks in _GLOBAL_HOOKS):
         return True
     # A new name is how an honest rewrite registers a function for its own copy to select.
     if old is _ABSENT:
+        return False
+    # An object where there was none is a cache or a client that has been made on first use.
+    if old is None and not (isinstance(new, _PLAIN) or callable(new)):
         return False
     if isinstance(holder, ModuleType):
         return name in read or callable(old) or callable(new)
@@ -173,7 +184,7 @@ def _matters(holder: Any, name: Any, old: Any, new: Any, read: set[str]) -> bool
 def _put(holder: Any, name: Any, value: Any) -> None:
     if isinstance(holder, list):
         holder[name : name + 1] = [value]
-    elif isinstance(holder, dict):
+    elif isinstance(holder, MutableMapping):
         if value is _ABSENT:
             del holder[name]
         else:
@@ -187,6 +198,6 @@ def _put(holder: Any, name: Any, value: Any) -> None:
 
 
 def _place(holder: Any, title: str, name: Any) -> str:
-    if isinstance(holder, dict | list):
+    if isinstance(holder, MutableMapping | list):
         return f"{title}[{name!r}]"
     return title if name == "cell_contents" else f"{title}.{name}"

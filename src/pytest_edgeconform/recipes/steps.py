@@ -29,7 +29,7 @@ class Workplace:
     cache: Cache = field(default_factory=Cache)
     #: Local copies of pinned repos.
     folders: Mapping[str, Path] = field(default_factory=dict)
-    #: The seconds that one lowering may take.
+    #: The seconds that one lowering, or one run of upstream, may take.
     timeout: float = 3600
     #: The state from which references are computed. Default: that in which the build loads.
     pristine: Pristine | None = None

@@ -20,7 +20,7 @@ OPTIONS = (
     ("replace-validated", "flag", "", "let --edge-export-only replace a validated release"),
     ("cache", "text", "DIR", "keep lowered files here"),
     ("cache-limit", "text", "GB", "prune the cache to this size after a run (default 10)"),
-    ("timeout", "text", "SECONDS", "stop a lowering after this long (default 3600)"),
+    ("timeout", "text", "SECONDS", "stop a lowering or a reference after this long (default 3600)"),
     ("reproducible", "flag", "", "check that a second export gives the same bytes"),
     ("record-goldens", "flag", "", "store upstream's outputs as the declared goldens"),
     ("ablate", "flag", "", "lower without each rewrite in turn, and report what breaks"),
