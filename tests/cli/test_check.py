@@ -28,7 +28,15 @@ def test_a_match_gives_its_level_and_error(edgeconform):
     assert edgeconform(*RELU, "--golden=relu.npz", "--require=runtime", "--json") == 0
     (artifact,) = json.loads(edgeconform.out)["artifacts"]
     checks = {check["check"]: check for check in artifact["checks"]}
-    assert list(checks) == ["coverage", "rules", "load", "golden", "evidence"]
+    assert list(checks) == [
+        "coverage",
+        "rules",
+        "load",
+        "golden",
+        "repeat",
+        "generated",
+        "evidence",
+    ]
     assert artifact["level"] == "runtime"
     assert checks["golden"]["measurements"][0]["value"] == 0
 
@@ -52,13 +60,16 @@ def test_with_no_golden_it_says_so_and_meets_no_required_level(edgeconform):
     assert "its numbers were not all checked, but level reference is required" in edgeconform.out
 
 
-def test_a_golden_with_only_some_outputs_says_so_and_meets_no_required_level(edgeconform):
+def test_a_golden_with_only_some_outputs_must_declare_it_and_meets_no_required_level(edgeconform):
     write_onnx(
         "m.onnx", "a = Neg(x) y = Relu(x)", "(float[3, 4] x) => (float[3, 4] a, float[3, 4] y)"
     )
     check = ("check", "m.onnx", "--backend=onnx", "--golden")
+    assert edgeconform(*check, "relu.npz") == 2
+    assert "the golden has no value for output a" in edgeconform.out
+    check = (*check[:-1], "--uncompared=a", "--golden")
     assert edgeconform(*check, "relu.npz") == 0
-    assert "does not hold it: output a" in edgeconform.out
+    assert "not compared, as declared: output a" in edgeconform.out
     assert edgeconform(*check, "relu.npz", "--require=runtime") == 2
     assert edgeconform(*check, write_golden("off.npz", error=1), "--reproducer=case") == 1
     assert "stage: conversion" in edgeconform.out
@@ -106,7 +117,7 @@ def test_the_runtime_settles_what_the_profile_cannot_judge(edgeconform):
 def test_a_fault_in_one_file_outranks_a_file_that_cannot_be_read(edgeconform):
     files = ["gone.onnx", "relu.onnx", write_onnx("neg.onnx", "y = Neg(x)")]
     assert edgeconform("check", *files, "--backend=onnx", "--static", "--ban=Neg") == 1
-    assert "conforms: 1, does not conform: 1, could not be checked: 1" in edgeconform.out
+    assert "no reference: 1, does not conform: 1, could not be checked: 1" in edgeconform.out
 
 
 def test_with_no_argument_it_runs_every_gate_file_below(edgeconform):

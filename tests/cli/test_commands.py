@@ -60,7 +60,7 @@ def test_init_writes_a_gate_that_passes_until_a_model_changes(edgeconform):
     assert edgeconform("init", *MODELS, "--static", "-o", "gates/all.edge.toml") == 0
     assert edgeconform("check") == 0
     for backend in ("webgpu", "litert-gpu", "onnx"):
-        assert f"conforms on {backend}\n" in edgeconform.out
+        assert f"passes the static checks on {backend}:" in edgeconform.out
     Path("relu.onnx").replace("models/net.onnx")
     assert edgeconform("check") == 1
 

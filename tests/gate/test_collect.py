@@ -36,15 +36,19 @@ def test_one_test_for_each_file_and_check(pytester):
         "relu.onnx::load[onnx-fp32]",
         "relu.onnx::golden[onnx-fp32-relu.npz]",
         "relu.onnx::repeat[onnx-fp32]",
+        "relu.onnx::generated[onnx-fp32]",
         "relu.onnx::coverage[onnx-2]",
         "relu.onnx::rules[onnx-2]",
         "models/net.tflite::coverage[litert-gpu]",
         "models/net.tflite::rules[litert-gpu]",
         "models/net.tflite::load[litert-gpu-fp16]",
+        "models/net.tflite::generated[litert-gpu-fp16]",
         "models/net.tflite::load[litert-gpu-fp32]",
+        "models/net.tflite::generated[litert-gpu-fp32]",
     ]
     chosen = ids(pytester, "--edge-backend=LiteRT-GPU", "--edge-setting=precision=fp32")
-    assert [name.split("::")[2] for name in chosen][2:] == ["load[litert-gpu-fp32]"]
+    assert [name.split("::")[2] for name in chosen][2:3] == ["load[litert-gpu-fp32]"]
+    assert len(chosen) == 4
     one = "a.edge.toml::models/net.tflite::rules[litert-gpu]"
     pytester.runpytest(one).assert_outcomes(passed=1)
 
@@ -75,7 +79,7 @@ def test_a_misspelt_setting_is_refused(pytester):
 def test_the_audit_and_the_reproducer(pytester):
     gate({"golden": write_golden("off.npz", error=1), "repeat": False})
     result = pytester.runpytest("--edge-audit", "--edge-reproducer=cases", "-v")
-    result.assert_outcomes(passed=4, failed=1)
+    result.assert_outcomes(passed=5, failed=1)
     result.stdout.fnmatch_lines(["*audit*PASSED*", "*stage: conversion*", "*replay it with*"])
     assert list(Path("cases").glob("*/golden.npz"))
 
@@ -83,7 +87,7 @@ def test_the_audit_and_the_reproducer(pytester):
 def test_the_required_level(pytester):
     gate({"golden": "relu.npz", "repeat": False}, {"path": "models/net.onnx", "static": True})
     result = pytester.runpytest("--edge-require=runtime")
-    result.assert_outcomes(passed=7, failed=1)
+    result.assert_outcomes(passed=8, failed=1)
     result.stdout.fnmatch_lines(["FAILED *net.onnx::evidence*"])
     pytester.runpytest("--edge-require=device", "-k", "evidence").assert_outcomes(failed=2)
 
@@ -126,14 +130,14 @@ def test_each_file_is_read_once_and_its_runtime_ends_before_the_next(pytester, m
     monkeypatch.setattr(Backend, "open", opening)
     both = [write_onnx("a.onnx"), write_onnx("b.onnx")]
     gate({"path": both, "golden": "relu.npz"}, {"path": both, "static": True, "max_rank": 2})
-    pytester.runpytest().assert_outcomes(passed=14)
+    pytester.runpytest().assert_outcomes(passed=16)
     assert events == ["read a", "open a", "close a", "read b", "open b", "close b"]
 
 
 def test_under_xdist_with_junit_properties(pytester):
     gate({"golden": ["relu.npz", write_golden("off.npz", error=1)], "repeat": False})
     result = pytester.runpytest_subprocess("-n2", "--junitxml=j.xml", "--edge-report=r.html")
-    result.assert_outcomes(passed=4, failed=1)
+    result.assert_outcomes(passed=5, failed=1)
     result.stdout.fnmatch_lines(["*= edgeconform =*", "*FAILED*runtime*golden, 1 of 2*"])
     assert "off.npz" in Path("r.html").read_text()
     assert 'name="edge.y.error' in Path("j.xml").read_text()
@@ -141,4 +145,4 @@ def test_under_xdist_with_junit_properties(pytester):
 
 def test_the_downstream_example(pytester):
     shutil.copytree(DOWNSTREAM, pytester.path, dirs_exist_ok=True)
-    pytester.runpytest("-k", "not (load and litert-gpu)").assert_outcomes(passed=17)
+    pytester.runpytest("-k", "not fp16 and not gpu-fp32").assert_outcomes(passed=19)

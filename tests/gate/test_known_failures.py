@@ -69,10 +69,18 @@ def test_a_known_mismatch_is_held_to_its_golden_and_its_text(edgeconform):
     assert edgeconform("check") == 1
 
 
+def test_a_known_mismatch_has_a_ceiling_even_where_none_is_stated(edgeconform):
+    gate("relu.onnx", [write_golden("off.npz", error=1)], check="golden", rule="compare.values")
+    assert edgeconform("check") == 0
+    write_onnx("relu.onnx", "r = Relu(x) y = Neg(r)")
+    assert edgeconform("check") == 1
+    assert "no better than zeros" in edgeconform.out
+
+
 def test_a_known_refusal_to_load_covers_the_checks_that_need_the_load(repo, pytester):
     write_onnx("m.onnx", "y = mine.Unheard(x)")
     gate("m.onnx", ["relu.npz"], check="load", rule="onnx.load")
-    pytester.runpytest("-k", "not rules").assert_outcomes(passed=1, xfailed=3)
+    pytester.runpytest("-k", "not rules").assert_outcomes(passed=1, xfailed=4)
 
 
 def test_a_known_refusal_is_not_stale_where_there_is_no_runtime(edgeconform, monkeypatch):
