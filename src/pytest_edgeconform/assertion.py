@@ -75,7 +75,7 @@ def assert_conforms(
         known_failures: Faults that are accepted. The comparison's check is named ``shipped``.
     """
     __tracebackhide__ = True
-    chosen, item = backends.get(backend), RUNNING.get(None)
+    chosen, item = backends.get(backend), RUNNING.get()
     entry = Entry(
         path=Path(path),
         name=Path(path).name,
@@ -103,9 +103,9 @@ def assert_conforms(
     for error in verdict.errors.values():
         if isinstance(error, UsageError):
             raise error
-    for outcome in verdict.outcomes.values() if item else ():
-        assert item
-        record(item, outcome.result, outcome.ending)
+    if item:
+        for outcome in verdict.outcomes.values():
+            record(item, outcome.result, outcome.ending)
     if verdict.status != PASSED:
         message = "\n".join([*wording.lines(verdict), *verdict.errors])
         raise AssertionError(harmless_lines(message).rstrip())

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.onnx.runner import OnnxRunner
 from pytest_edgeconform.formats.reader import read
 from tests.gate.samples import X, write_onnx
@@ -60,8 +61,6 @@ def test_the_repeat_check_runs_other_integers_between(edgeconform, monkeypatch, 
 
 
 def test_a_required_level_needs_a_golden_for_every_method(edgeconform):
-    from pytest_edgeconform.backends import plain
-
     Path("two.tflite").write_bytes(two_signatures())
     model, tables = read("two.tflite"), []
     for name, graph in model.methods.items():

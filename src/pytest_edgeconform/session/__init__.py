@@ -13,4 +13,4 @@ ATTRIBUTE = "edgeconform"
 #: The fixture that makes a test one of ours, and is parametrised with its cases.
 CASE = "edge_case"
 #: The test that is running, for an assertion to take its options from and report through.
-RUNNING: ContextVar[pytest.Item] = ContextVar("running")
+RUNNING: ContextVar[pytest.Item | None] = ContextVar("running", default=None)

@@ -66,5 +66,8 @@ def _steers(tensor: Tensor) -> bool:
 
 
 def _failed(model: Model, findings: Sequence[Finding]) -> list[Node]:
+    """The node at fault; or where the runtime gives only its op, every node of that op."""
     ids = {node for finding in findings for node in finding.nodes}
-    return [node for node in model.nodes() if node.id in ids]
+    text = " ".join(finding.message for finding in findings)
+    ops = set(re.findall(r"(?:running (?:Fused|Nhwc)?|\()(\w+)(?: node|\) failed)", text))
+    return [node for node in model.nodes() if (node.id in ids if ids else node.op in ops)]

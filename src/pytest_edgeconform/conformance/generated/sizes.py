@@ -21,6 +21,7 @@ Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 _LADDER = (8, 32, 64, 224, 256, 448, 512, 1024, 16000)
 #: The most entries in one set of generated inputs, unless the file itself asks for more.
 _MAX_ENTRIES = 1 << 22
+_CHEAP = 1 << 12
 _MAX_STATED = 12
 _OPERATORS = {
     ast.Add: operator.add,
@@ -89,7 +90,9 @@ class Dimensions:
         channels = {name: 3 for name in self.names if "channel" in name.lower()}
         for size in (*_LADDER, *self._sizes_in_constants()):
             alike = dict.fromkeys(self.names, size) | channels
-            for sizes in (alike | dict.fromkeys(self.batches, 1) | self.stated, alike):
+            single = alike | dict.fromkeys(self.batches, 1) | self.stated
+            # A first axis may as well be a length, which a size of 1 says little about.
+            for sizes in (alike, single) if self._entries(alike) <= _CHEAP else (single, alike):
                 if self._entries(sizes) <= _MAX_ENTRIES:
                     yield sizes
 
