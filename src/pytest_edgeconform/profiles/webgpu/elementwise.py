@@ -55,6 +55,7 @@ def _negative_base(call: Call) -> str | bool:
     "pow-zero-base",
     "does not give 1 where the base is 0",
     "write torch.ones_like(x) for x ** 0",
+    "signed_pow",
 )
 def _zero_power(call: Call) -> str | bool:
     return call.arg(1) == 0 and "has the exponent 0"

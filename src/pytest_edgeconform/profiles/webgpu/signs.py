@@ -31,7 +31,7 @@ def non_negative(graph: Graph, tensor: Tensor) -> bool:
     producers = {result: node for node in graph.nodes for result in node.outputs}
     pending, seen = [tensor], set()
     while pending:
-        if (value := pending.pop()) in seen or value.dtype == "symint":
+        if (value := pending.pop()) in seen or value.dtype in ("symint", "bool", "uint8"):
             continue
         seen.add(value)
         if value.load:
