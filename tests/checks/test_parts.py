@@ -174,8 +174,8 @@ class TestLimits:
 
     def test_a_looser_limit_on_error_loosens_the_parts_as_much(self):
         assert not self.passes(Tolerance("error", 2e-4, "a long sum"))
-        assert self.passes(Tolerance("error", 1e-3, "a long sum"))
-        assert self.passes(Tolerance("error", reason="a long sum", scale=1e10))
+        assert self.passes(Tolerance("error", 3e-3, "a long sum"))
+        assert self.passes(Tolerance("error", reason="a long sum", scale=3e10))
 
     def test_the_limit_that_a_failure_suggests_can_be_declared_with_a_reason(self):
         (finding,) = judge(self.obtained, self.expected).findings

@@ -18,8 +18,9 @@ DEFAULT_ERROR: dict[str, float | None] = {
     "quantized": None,
     "lossy": None,
 }
-#: The default limit on ``part_error``, for the precisions that have one.
-DEFAULT_PART_ERROR = {"exact": 4e-4, "fp32": 2e-3, "fp16": 0.1}
+#: The default limit on ``part_error``, in units of the limit on ``error``. Among real exports, a
+#: part has been up to three times as far off as its whole output.
+PART_FACTOR = 5
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def part_limit(limits: Iterable[Tolerance], precision: str, peak: float) -> floa
     default = DEFAULT_ERROR[precision]
     if default is None:
         return None
-    return DEFAULT_PART_ERROR[precision] * max(1, error_limit(limits, peak) / default)
+    return PART_FACTOR * max(default, error_limit(limits, peak))
 
 
 def error_limit(limits: Iterable[Tolerance], peak: float) -> float:
@@ -121,10 +122,10 @@ def _limits_on(metric: str, limits: Iterable[Tolerance]) -> list[Tolerance]:
 
 def _require_reason(tolerance: Tolerance, output: str, precision: str, peak: float | None) -> None:
     metric, limit = tolerance.measure.name, tolerance.limit
-    defaults = {"error": DEFAULT_ERROR[precision], "part_error": DEFAULT_PART_ERROR.get(precision)}
-    default = defaults.get(metric)
-    if default is None or limit is None or tolerance.reason:
+    default, factor = DEFAULT_ERROR[precision], {"error": 1, "part_error": PART_FACTOR}.get(metric)
+    if default is None or factor is None or limit is None or tolerance.reason:
         return
+    default *= factor
     if limit > default:
         raise UsageError(
             f"the limit of {limit:g} on the {metric} of {output} is looser than the "
