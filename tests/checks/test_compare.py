@@ -83,8 +83,8 @@ def test_an_undefined_metric_fails():
 def test_the_scale_is_the_peak_over_all_samples():
     scales = peaks([{"y": Y}, {"y": changed(np.inf, Y * 100)}])
     assert scales == {"y": 100}
-    assert rules(Y + 1e-3, Y, scales=scales) == []
-    assert rules(Y + 1e-3, Y) == ["compare.values"]
+    assert rules(Y + 3e-4, Y, scales=scales) == []
+    assert rules(Y + 3e-4, Y) == ["compare.values"]
 
 
 @pytest.mark.parametrize("value", [0, 3, np.nan, -np.inf])
