@@ -59,7 +59,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if is_gate_file(file_path.name):
         from pytest_edgeconform.formats.folders import revisits
-        from pytest_edgeconform.gate.collect import GateFile
+        from pytest_edgeconform.session.gates import GateFile
 
         if revisits(file_path, parent.config.rootpath):
             return None
