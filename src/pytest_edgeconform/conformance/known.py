@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Result
 from pytest_edgeconform.conformance import evidence
 from pytest_edgeconform.errors import UsageError
 
-#: The ceiling where none is stated. An output of all zeros has this error, so a file that reaches
-#: it has nothing left of the right answer.
-DEFAULT_CEILING = 1.0
+#: The ceiling where none is stated. An output of all zeros has an error of 1, so a file that comes
+#: this near has nothing left of the right answer.
+DEFAULT_CEILING = 0.9
+_PART_SLACK = 5
 _VALUES = "compare.values"
 
 
@@ -32,7 +34,7 @@ class KnownFailure:
     precision: str | None = None
     samples: Sequence[str] = ()
     #: Excuse only values that differ, and only while no output's ``error`` is above this.
-    #: Without it, values that differ are excused while their ``error`` is below 1.
+    #: Without it, values that differ are excused while their ``error`` is below 0.9.
     max_error: float | None = None
     #: Excuse only the findings of this rule whose own message has ``match``. One that is about
     #: an op is excused only if ``op`` names it.
@@ -44,7 +46,7 @@ class KnownFailure:
     def __post_init__(self) -> None:
         if not self.reason.strip():
             raise UsageError(f"the known failure {self.rule or self.match} needs a reason")
-        if self.max_error is not None and not 0 < self.max_error < float("inf"):
+        if self.max_error is not None and not 0 < self.max_error < math.inf:
             raise UsageError(f"max_error must be a number above 0, got {self.max_error}")
         if self.max_error is not None and self.rule not in ("", _VALUES):
             raise UsageError(f"max_error bounds {_VALUES}, and would do nothing for {self.rule}")
@@ -117,9 +119,19 @@ def account(
 
 
 def worst_error(result: Result) -> float | None:
-    """The figure that a ceiling is held against; ``None`` where no ``error`` was measured."""
-    errors = [m.value for m in result.measurements if m.metric == "error"]
-    return max((float("inf") if error is None else error for error in errors), default=None)
+    """The figure that a ceiling is held against; ``None`` where no ``error`` was measured.
+
+    Large values can hide a fault from ``error`` here as anywhere, so an output's worst part counts
+    too: in full where it alone failed, and otherwise with the slack that its default limit has.
+    """
+    off = {m.output for m in result.measurements if m.metric == "error" and not m.passed}
+    figures = [
+        (math.inf if m.value is None else m.value)
+        / (_PART_SLACK if m.metric == "part_error" and m.output in off else 1)
+        for m in result.measurements
+        if m.metric == "error" or (m.metric == "part_error" and not m.passed)
+    ]
+    return max(figures, default=None)
 
 
 def _growth(known: KnownFailure, covered: Sequence[Finding], result: Result) -> Finding | None:
@@ -132,7 +144,7 @@ def _growth(known: KnownFailure, covered: Sequence[Finding], result: Result) -> 
     elif known.max_error is None:
         if error is None or error < DEFAULT_CEILING:
             return None
-        message = f"states no max_error, and the error is {error:.3g}, no better than zeros give"
+        message = f"states no max_error, and the error is {error:.3g}, hardly better than zeros give"
         remedy = "mend the file, or if it is known to be this wrong, state a max_error"
     elif error is None:
         message = "has a max_error, and these outputs have no error to hold against it"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -55,4 +56,5 @@ def _from_program(path: Path) -> Original:
     if program.example_inputs is None:
         raise UsageError(f"{path} holds no example inputs; give FILE.py:FUNCTION in its place")
     args, kwargs = program.example_inputs
-    return of(program.module(), [Call(tuple(args), kwargs)])
+    layered = partial(torch.export.unflatten, program)
+    return Original(program.module(), lambda _: [Call(tuple(args), kwargs)], 1, layered=layered)

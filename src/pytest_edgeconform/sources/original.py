@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +49,8 @@ class Original:
     """A model with its samples. It is run in evaluation mode, and left as it was found.
 
     ``calls`` gives the ``count`` samples for a file's method. With ``leading``, a file may return
-    only the first of the model's results, as exports of a hub model do.
+    only the first of the model's results, as exports of a hub model do. Where ``model`` is one flat
+    graph, ``layered`` makes the same model with its modules, for a diagnosis to name.
     """
 
     def __init__(
@@ -59,10 +60,12 @@ class Original:
         count: int,
         *,
         leading: bool = False,
+        layered: Callable[[], torch.nn.Module] | None = None,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise UsageError(f"the model is a {type(model).__name__}, expected a torch.nn.Module")
         self._model, self._calls, self._leading = model, calls, leading
+        self._layered = layered
         self.names = [f"sample{number}" for number in range(1, count + 1)]
         self._bound: dict[Step, _Bound] = {}
 
@@ -90,8 +93,11 @@ class Original:
         from pytest_edgeconform.diagnosis.explain import source_of
 
         bound = self._bound[step]
+        if self._layered:
+            with suppress(Exception):  # A diagnosis that names no module still has its stage.
+                bound.model = self._layered()
         paths = {path: path.removeprefix("model").lstrip(".") for path, _ in bound.named_modules()}
-        with _borrowed(self._model):
+        with _borrowed(bound.model):
             yield source_of(bound, artifact.model, step.inputs, step.method, paths)
 
 
