@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -100,13 +99,6 @@ def test_an_exported_graph_is_followed_into_a_branch():
     program = torch.export.export(Branching(1e-2), (PIXELS,))
     (cause,) = export_divergence(program, [PIXELS.numpy()], Branching(1e-5), {})
     assert cause.where == ("norm",)
-
-
-def test_diagnosis_leaves_the_buffers_of_the_module_alone(tmp_path):
-    module = nn.BatchNorm2d(3).requires_grad_(False)
-    file = lowered(module.eval(), tmp_path, "onnx", opset=17).model
-    assert file_divergence(file, [PIXELS.numpy()], "main", module.train(), {})
-    np.testing.assert_array_equal(module.running_mean, 0)
 
 
 class EveryXnnpackKind(nn.Module):

@@ -125,6 +125,32 @@ def test_only_arithmetic_on_shapes_may_stay_on_the_cpu(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("more", "faults"), [("z = Shape(x)", []), ("z = Mod(k, s)", ["Mod"])], ids=["alone", "work"]
+)
+def test_arithmetic_on_shapes_that_an_optimizer_adds_may_stay_on_the_cpu(tmp_path, more, faults):
+    # The runtime moves the channels last, and adds a Gather to put the shape back in order.
+    text = f"""g (float[N,4,8,W] x, int64[4] k) => (float[N,4,K] y, int64[4] z) {{
+        c = Conv(x, w)  s = Shape(c)  n = Slice(s, zero, two)  t = Concat<axis=0>(n, rest)
+        d = Conv(c, w)  y = Reshape(d, t)  {more} }}"""
+    sizes = {name: np.array([size]) for name, size in (("zero", 0), ("two", 2), ("rest", -1))}
+    path = save(tmp_path, proto(text, 13, w=np.ones((4, 4, 1, 1), np.float32), **sizes))
+    with closing(artifact(path, "onnx-webgpu")) as subject:
+        assert [finding.op for finding in subject.check_load().findings] == faults
+        assert {"name": "Gather", "op": "Gather", "place": "shape"} in subject.runner.details[
+            "nodes"
+        ]
+
+
+@pytest.mark.gpu
+def test_work_on_vectors_is_a_fallback_in_the_optimized_graph_too(tmp_path):
+    text = "g (double[4] x) => (double[4] y) { m = Neg(x) n = Neg(m) y = Add(n, w) }"
+    path = save(tmp_path, proto(text, w=np.ones(4)))
+    with closing(artifact(path, "onnx-webgpu")) as subject:
+        assert {finding.op for finding in subject.check_load().findings} == {"Neg", "Add"}
+
+
+@pytest.mark.gpu
 def test_the_table_of_ops_is_the_installed_runtimes():
     command = [sys.executable, "-m", "pytest_edgeconform.profiles.onnx.derive"]
     done = subprocess.run(command, env=os.environ | vulkan_env(), capture_output=True, check=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -59,7 +59,7 @@ def record(
 ) -> Call:
     """The tree of module calls that ``run`` makes, under one call that stands for the run.
 
-    ``returned`` is shown the first result of each call. The model's buffers are left as they were.
+    ``returned`` is shown the first result of each call.
     """
     stack, turns = [Call("", -1, model, [])], Counter[str]()
     known: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
@@ -87,27 +87,9 @@ def record(
 
     # Eager torch.cond compiles its branches, and then a hook inside one could record nothing.
     with ExitStack() as hooks, torch.no_grad(), torch.compiler.set_stance("force_eager"):
-        hooks.enter_context(_buffers_kept(model))
         for path, module in model.named_modules():
             hook = partial(enter, path)
             hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(leave, always_call=True))
         run()
     return stack[0]
-
-
-@contextmanager
-def _buffers_kept(model: nn.Module) -> Iterator[None]:
-    """The model is the user's, and a run may update its buffers."""
-    saved = [
-        (module, name, buffer, buffer.clone())
-        for module in model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-    ]
-    try:
-        yield
-    finally:
-        for module, name, buffer, values in saved:
-            setattr(module, name, buffer)
-            if not torch.equal(buffer, values):
-                buffer.resize_as_(values).copy_(values)

@@ -15,7 +15,7 @@ from pytest_edgeconform import progress
 from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.base import Runner
-from pytest_edgeconform.checks.compare import compare
+from pytest_edgeconform.checks.compare import Comparison, compare
 from pytest_edgeconform.checks.distance import worst
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.tolerance import Tolerance
@@ -69,7 +69,8 @@ def source_of(
 
     ``model`` is a file that somebody exported from ``module``, which takes the ``inputs`` of its
     ``method`` by position. Where ``module`` wraps the user's own, ``paths`` gives for each of its
-    module paths the one to show. Nothing runs until ``explain`` asks.
+    module paths the one to show. Nothing runs until ``explain`` asks; it then calls the
+    module once, in the mode that it is in.
     """
 
     def first_module() -> list[Finding]:
@@ -96,12 +97,13 @@ def explain(
     were compared, under the same names. ``tolerances`` are the declared ones, by which a run on
     the CPU is judged too.
     """
+    expected = {name: array for name, array in expected.items() if name in obtained}
     case = _Mismatch(artifact, inputs, obtained, expected, method, source, tolerances)
     with progress.step(f"diagnosing {artifact.subject}"):
         shapes = partial(shape_causes, artifact.graph(method), inputs, obtained, expected)
         found = attempt("compare the shapes", shapes)
         found += attempt("find the stage and the node", case.locate)
-        found += attempt("read the file for known causes", case.known_causes)
+        found += attempt("read the file for known causes", lambda: case.known_causes)
         return case.weigh_rounding(found + attempt("audit fp16's range", case.audit))
 
 
@@ -127,11 +129,13 @@ class _Mismatch:
 
     def locate(self) -> Iterator[Finding]:
         model, ours = self.artifact.model, self.obtained
-        self._real_fault = self._error(ours) > _MAX_ROUNDING or bool(self._rules)
         finite = all(map(_finite, self.expected.values()))
         if not self._error(ours) or (not finite and self._right(ours, self._precision)):
             # The values agree. What fails is their type, or the NaN or Inf that they share.
             return
+        sizes = self._compare(ours, self._precision).measurements
+        parts = [m.value or 0 for m in sizes if m.metric == "part_error"]
+        self._real_fault = max(self._error(ours), *parts, 0) > _MAX_ROUNDING or bool(self._rules)
         if (cpu := self._on_cpu()) is None:
             message = "stage: conversion or runtime. Only its own runtime can evaluate this file"
             search = self.source and self.source.first_node
@@ -142,6 +146,13 @@ class _Mismatch:
         if not self._wrong(cpu):
             yield from self._runtime("alone is wrong", cpu, "the CPU runs the file right")
             return
+        if self._right(cpu, self._precision) and not self._right(ours, self._precision):
+            yield from self._runtime(
+                "adds most of the error",
+                cpu,
+                "the CPU is within fp16's limit, and not within fp32's",
+            )
+            return
         if plain.optimizes(model) and not self._wrong(bare := self._run(plain.open_plain)):
             how = "is wrong, and so is the optimized run on the CPU"
             yield from self._runtime(how, bare, "plain CPU kernels run the file right")
@@ -150,6 +161,7 @@ class _Mismatch:
         if not _quantized(model) and not self._right(ours, self._precision, cpu):
             yield from self._runtime("differs from the CPU as well", cpu)
 
+    @cached_property
     def known_causes(self) -> list[Finding]:
         return self.artifact.backend.causes_in(self.artifact.model, self.method)
 
@@ -209,17 +221,22 @@ class _Mismatch:
 
     def _right(self, outputs: Outputs, precision: str, reference: Outputs | None = None) -> bool:
         """Whether a check at this precision would pass these outputs."""
+        found = self._compare(outputs, precision, reference).findings
+        return all(finding.kind is Kind.UNVERIFIED for finding in found)
+
+    def _compare(
+        self, outputs: Outputs, precision: str, reference: Outputs | None = None
+    ) -> Comparison:
         reference = reference or self.expected
         declared = self.tolerances if reference is self.expected else ()
         floors = any(t.precision in (None, "quantized") and t.limit for t in declared)
-        found = compare(
+        return compare(
             {name: _like(outputs[name], array) for name, array in reference.items()},
             reference,
             precision="quantized" if floors and _quantized(self.artifact.model) else precision,
             tolerances=declared,
             nonfinite=list(reference),
-        ).findings
-        return all(finding.kind is Kind.UNVERIFIED for finding in found)
+        )
 
     def _wrong(self, cpu: Outputs) -> bool:
         if not self._right(cpu, self._cpu_precision):
@@ -233,7 +250,9 @@ class _Mismatch:
         stage = "conversion or quantization" if _quantized(self.artifact.model) else "conversion"
         message = f"stage: {stage}. The file is wrong on the CPU too ({_shown(self._error(cpu))})"
         remedy = "check that the reference is this model's, and what changed it before the export"
-        yield Finding(Kind.CAUSE, CONVERSION, message, "" if self.source else remedy)
+        yield Finding(
+            Kind.CAUSE, CONVERSION, message, "" if self.source or self.known_causes else remedy
+        )
         if self.source:
             modules = list(self.source.first_module())
             self._real_fault |= any(finding.where for finding in modules)

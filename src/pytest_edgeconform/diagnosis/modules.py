@@ -130,7 +130,7 @@ def _against_values(
 ) -> list[Finding]:
     for array in inputs:
         values.add(array)
-    run = record(lambda: module(*_tensors(inputs, module)), module, unordered, values.returned)
+    run = record(lambda: module(*map(torch.tensor, inputs)), module, unordered, values.returned)
     calls = list(run.descendants())
     for call in calls:
         call.path = paths.get(call.path, call.path)
@@ -155,16 +155,6 @@ def _against_values(
         return _Gap(call.path, before, max(after), partner)
 
     return _blame(_gaps(run, measure), "the eager model", floor=noise[0], ceiling=noise[1])
-
-
-def _tensors(inputs: Sequence[Array], module: nn.Module) -> list[torch.Tensor]:
-    """A file may take float16 where its module takes float32."""
-    tensors = [torch.tensor(array) for array in inputs]
-    own = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
-    if len(own) != 1:
-        return tensors
-    (dtype,) = own
-    return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
 
 
 def _gaps(parent: Call, measure: Callable[[Call], _Gap | None]) -> list[_Gap]:

@@ -93,14 +93,14 @@ def _read(buffer: Any) -> Array:
 class Interpreter:
     """LiteRT's ``Interpreter`` on the CPU.
 
-    With ``plain`` it uses the builtin kernels alone, and not XNNPACK. With ``keep`` it keeps every
-    tensor of a run.
+    With ``plain`` it uses the builtin kernels alone, and not XNNPACK. With ``keep`` it does so
+    too, and keeps every tensor of a run.
     """
 
     def __init__(self, plain: bool = False, keep: bool = False) -> None:
         from ai_edge_litert import interpreter
 
-        self._api, self._plain, self._keep = interpreter, plain, keep
+        self._api, self._plain, self._keep = interpreter, plain or keep, keep
         self._model: Any = None
 
     def version(self) -> str:

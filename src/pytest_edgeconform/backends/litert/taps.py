@@ -35,7 +35,7 @@ OPENERS = tuple(
 
 
 def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
-    with closing(CpuRunner(model, {}, Policy(), plain=True, keep=True)) as runner:
+    with closing(CpuRunner(model, {}, Policy(), keep=True)) as runner:
         runner.run(inputs, method)
         yield from _walk(runner, model.methods[method])
 
@@ -101,18 +101,27 @@ def bisect(
     # The nodes past the border run on these same kernels.
     with closing(CpuRunner(model, {}, Policy())) as cpu:
         right = cpu.run(inputs, method)
-    for precision in dict.fromkeys(("fp32", settings["precision"])):
+    asked = settings["precision"]
+
+    def search(precision: str) -> Culprit | None:
         with closing(GpuRunner(model, {**settings, "precision": precision}, Policy())) as runner:
             error_up_to = _errors(runner, inputs, method, right)
-            whole, limit = error_up_to(len(nodes) - 1), DEFAULT_ERROR[settings["precision"]] or 0
-            if precision != settings["precision"] and whole <= limit:
-                continue
+            whole = error_up_to(len(nodes) - 1)
+            if precision != asked and whole <= (DEFAULT_ERROR[asked] or 0):
+                return None
             # A tolerance may be tighter than the default, and fp16's rounding may add up past it.
             limit = min(whole, 1) / _JUMP if precision == "fp16" else min(_FP32_LIMIT, whole / 2)
             first = bisect_right(range(len(nodes)), limit, key=partial(_near, error_up_to))
             if first < len(nodes) and error_up_to(first) >= _JUMP * error_up_to(first - 1):
                 return Culprit(nodes[first], precision)
-    return None
+        return None
+
+    if asked != "fp32":
+        # Some files compile in fp16 alone.
+        with suppress(Refused):
+            if culprit := search("fp32"):
+                return culprit
+    return search(asked)
 
 
 def _near(error_up_to: Callable[[int], float], last: int) -> float:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.backends.base import Settings
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
+from pytest_edgeconform.errors import FormatError, Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.formats.onnx import NAME, has_halves
+from pytest_edgeconform.formats.onnx import NAME, has_halves, read
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 
 if TYPE_CHECKING:
@@ -114,6 +116,17 @@ class OnnxRunner:
         from pytest_edgeconform.backends.onnx.placement import details, fallbacks, placement
 
         placed = placement(self._model, assigned)
+        if any(entry.place == "cpu" and entry.node is None for entry in placed):
+            # An optimizer made that node, so only the runtime's own graph says what it reads.
+            # Where that graph cannot be had, the node counts as work.
+            with TemporaryDirectory() as folder, suppress(Refused, FormatError):
+                copy = Path(folder, "optimized.onnx")
+                try:
+                    again = self._call("load", self._model.path, True, str(copy))
+                except Refused:
+                    self._call("load", self._model.path)
+                    raise
+                placed = placement(self._model, again, read(copy))
         self.findings, self.details = fallbacks(placed, policy), details(placed)
         count = Counter(entry.place for entry in placed)
         self.adapter += f"; nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU"

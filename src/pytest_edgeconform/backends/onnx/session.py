@@ -39,9 +39,18 @@ class Session:
             provider = f"WebGPU provider {device.ep_metadata['version']} on {where}"
         return f"ONNX Runtime {onnxruntime.__version__}, {provider}"
 
-    def load(self, model: str | bytes, optimize: bool = True) -> list[tuple[str, str, bool]]:
-        """Returns each node that is left after optimization: name, op, and whether on the GPU."""
+    def load(
+        self, model: str | bytes, optimize: bool = True, copy: str = ""
+    ) -> list[tuple[str, str, bool]]:
+        """Returns each node that is left after optimization: name, op, and whether on the GPU.
+
+        The graph of those nodes is written to the path ``copy``, if one is given.
+        """
         options = onnxruntime.SessionOptions()
+        if copy:
+            options.optimized_model_filepath = copy
+            weights = "session.optimized_model_external_initializers_file_name"
+            options.add_session_config_entry(weights, "weights.bin")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
