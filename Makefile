@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: sam2 test matrix lint setup benchmark
+.PHONY: sam2 test matrix lint setup benchmark mutants
 
 sam2: .venv/.suites
 	$(BIN)/pytest suites/sam2 --backend webgpu
@@ -16,6 +16,9 @@ matrix: setup
 
 benchmark: setup
 	$(BIN)/python -m benchmarks
+
+mutants: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutants
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
