@@ -124,6 +124,23 @@ def test_a_quiet_sample_is_not_hidden_by_a_loud_one():
     assert "in this sample" in finding.message
 
 
+@pytest.mark.parametrize("precision", DTYPES)
+def test_another_samples_answer_does_not_pass_behind_offsets_that_all_samples_share(precision):
+    offsets = draw(1, (1, 200)) * {"fp32": 2e4, "fp16": 150}[precision]
+    first, second = (np.float32(offsets + draw(0, (1, 200), sample=n)) for n in (0, 1))
+    options = {"precision": precision, "samples": [{"y": first}, {"y": second}]}
+    assert not judge(first.astype(DTYPES[precision]), first, **options).findings
+    (finding,) = judge(second, first, **options).findings
+    assert "what varies between the samples" in finding.message
+
+
+def test_the_rounding_of_an_added_mask_excuses_nothing_else():
+    logits = draw(0, (1, 6)) - [0, 0, 0, 1e4, 1e4, 0]
+    rounded = logits.astype(np.float16)
+    assert not judge(rounded, logits, precision="fp16").findings
+    assert judge(put(rounded, np.s_[0, 1], rounded + 1), logits, precision="fp16").findings
+
+
 def test_one_wrong_entry_beside_a_mask_is_found_in_a_large_output():
     logits = put(np.random.default_rng(0).normal(size=(8, 50_000)), np.s_[:, 0], -1e9)
     (finding,) = judge(put(logits, np.s_[5, 40_001], logits + 0.1), logits).findings

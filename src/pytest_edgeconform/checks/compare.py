@@ -74,6 +74,7 @@ def compare(
     computed_in: Mapping[str, str] | None = None,
     tolerances: Sequence[Tolerance] = (),
     scales: Mapping[str, float] | None = None,
+    samples: Sequence[Outputs] = (),
     nonfinite: Collection[str] = (),
     against: str = "the reference",
 ) -> Comparison:
@@ -81,7 +82,8 @@ def compare(
 
     An output passes if its largest difference is within the limit on ``error`` at the output's
     scale, each of its parts is within the limit on ``part_error`` at the part's own scale, and
-    every other of the ``tolerances`` holds. ``scales`` gives each output's peak over all samples.
+    every other of the ``tolerances`` holds. ``scales`` gives each output's peak over all samples,
+    and ``samples`` their expected outputs, so that what varies between them is a part too.
     ``computed_in`` gives the precision that really computes an output, where that is not the
     run's ``precision``; the output's default limit follows it.
     ``nonfinite`` names the outputs that may hold NaN or Inf, which must then be in the same
@@ -125,15 +127,24 @@ def compare(
                 )
         # Where the whole output is off, its parts would only say so again.
         if all(m.passed for m in held.measurements if m.metric == "error"):
-            held.extend(_hold_parts(name, ours, reference, limits, own, scale, against))
+            other = _other_sample(name, reference, samples)
+            held.extend(_hold_parts(name, ours, reference, other, limits, own, scale, against))
         result.extend(held)
     return result
+
+
+def _other_sample(name: str, reference: Array, samples: Sequence[Outputs]) -> Array | None:
+    """An output of the same form as ``reference``, with other values."""
+    arrays = (outputs[name] for outputs in samples if name in outputs)
+    alike = (a for a in arrays if a is not reference and describe(a) == describe(reference))
+    return next((a for a in alike if not np.array_equal(a, reference)), None)
 
 
 def _hold_parts(
     name: str,
     ours: Array,
     reference: Array,
+    other: Array | None,
     limits: Sequence[Tolerance],
     precision: str,
     scale: float,
@@ -145,7 +156,8 @@ def _hold_parts(
         return Comparison()
     # A limit on error that leaves room for float16's rounding leaves it in the parts too.
     coarse = precision == "fp16" or error_limit(limits, scale) > HALF.step
-    part = worst_part(ours, reference, HALF if coarse else SINGLE, scale, (limit or 0) / 20)
+    rounding = HALF if coarse else SINGLE
+    part = worst_part(ours, reference, rounding, scale, (limit or 0) / 20, other)
     passed = limit is None or part.error <= limit
     value = part.error if math.isfinite(part.error) else None
     measurement = Measurement(name, "part_error", value, limit, False, passed, against)

@@ -40,7 +40,13 @@ class Ladder:
         self.tops, self.excess = self._largest(size), self._largest(excess.ravel())
         #: The number of entries from rung 1 up to each rung, and the sum of their differences.
         self.counts, self.gaps = counts[self._rungs].cumsum(), gaps[self._rungs].cumsum()
-        self._above = np.maximum.accumulate(np.r_[0, self._largest(gap.ravel())[:0:-1]])[::-1]
+        noise = np.r_[0, self._largest(gap.ravel())[1:]]
+        #: The largest difference of any entry that does not count as zero.
+        self.noise = float(noise.max())
+        # Values that are all alike, such as a mask or the sky, do not cross zero.
+        for run in self._runs():
+            noise[run] *= self._rungs[run[-1]] - self._rungs[run[0]] > 1
+        self._above = np.maximum.accumulate(np.r_[0, noise[:0:-1]])[::-1]
         #: The last rung of each octave, but for that of the zeros and the topmost.
         self.octave_ends = np.flatnonzero(np.diff(self._rungs[1:] // 4)) + 1
 
@@ -50,7 +56,7 @@ class Ladder:
         return largest[self._rungs].astype(np.float64)
 
     def noise_over(self, top: float) -> float:
-        """The largest difference among the entries that are larger than ``top``."""
+        """The largest difference among the entries over ``top`` whose values may cross zero."""
         return float(self._above[max(0, int(np.searchsorted(self.tops, top, "right")) - 1)])
 
     def noise_near(self, tops: Array, distinct: Array, counts: Array, gaps: Array) -> Array:
@@ -75,10 +81,13 @@ class Ladder:
 
     def clusters(self) -> Iterator[tuple[int, int]]:
         """The first and last rung of each run that has an empty octave on either side."""
-        rungs = np.arange(1, len(self._rungs))
-        for run in np.split(rungs, np.flatnonzero(np.diff(self._rungs[1:]) > 4) + 1):
-            if run.size and self.excess[run].max() > 0:
+        for run in self._runs():
+            if self.excess[run].max() > 0:
                 yield int(run[0]), int(run[-1])
+
+    def _runs(self) -> list[Array]:
+        ends = np.flatnonzero(np.diff(self._rungs[1:]) > 4) + 1
+        return [run for run in np.split(np.arange(1, len(self._rungs)), ends) if run.size]
 
     def sample(self, first: int, last: int) -> tuple[Array, float]:
         """The flat places of enough of the entries in these rungs, and what share they are."""

@@ -1,10 +1,10 @@
 """The error of each part of an output at the part's own scale, which large values cannot hide.
 
 A part is the whole of one sample, a slice along any axis, the entries below some magnitude, a
-cluster of entries of like magnitude, or what varies along an axis. A small part may be small
-through cancellation, and then carries the rounding of larger numbers. Two things tell that from a
-fault: other entries of about its size carry the same noise, and noise does not follow the
-reference, as the error of zeros, of a wrong factor or of another sample's answer does.
+cluster of entries of like magnitude, or what varies along an axis or between samples. A small part
+may be small through cancellation, and then carries the rounding of larger numbers. Two things tell
+that from a fault: other entries of about its size carry the same noise, and noise does not follow
+the reference, as the error of zeros, of a wrong factor or of another sample's answer does.
 """
 
 from __future__ import annotations
@@ -79,15 +79,17 @@ def worst_part(
     rounding: Rounding = SINGLE,
     peak: float = 0.0,
     negligible: float = 0.0,
+    other: Array | None = None,
 ) -> Part:
     """The part of ``obtained`` that is furthest from ``expected``; both are finite floats.
 
     ``peak`` is the output's peak over all samples. Errors under ``negligible`` need not be found.
+    ``other`` is the reference of another sample, of the same shape.
     """
     if not expected.size:
         return Part()
     with np.errstate(all="ignore"):
-        parts = _Pair(obtained, expected, rounding, peak, negligible).parts()
+        parts = _Pair(obtained, expected, rounding, peak, negligible).parts(other)
         worst = max([Part(), *parts], key=lambda part: part.error)
     return replace(worst, error=float(worst.error))
 
@@ -101,6 +103,13 @@ def _at(index: tuple[int | slice, ...], reference: Array) -> Array:
     inside = np.zeros(reference.shape, bool)
     inside[index] = True
     return inside
+
+
+def _thinned(array: Array) -> Array:
+    """Enough of an array for a statistic, with as many axes."""
+    while array.size > ENOUGH:
+        array = array[(slice(None),) * int(np.argmax(array.shape)) + (slice(None, None, 3),)]
+    return array
 
 
 def _past_strays(excess: Array, strays: int, noise: float) -> float:
@@ -118,7 +127,7 @@ class _Pair:
     def __init__(
         self, obtained: Array, expected: Array, rounding: Rounding, peak: float, negligible: float
     ) -> None:
-        wide = np.result_type(expected.dtype, np.float32)
+        wide = np.float32 if expected.dtype.name in ("float16", "float32") else np.float64
         self.reference = np.ascontiguousarray(expected, wide)
         self.difference = np.subtract(obtained, self.reference, dtype=wide, order="C")
         self.size, self.gap = np.abs(self.reference), np.abs(self.difference)
@@ -128,7 +137,7 @@ class _Pair:
         #: How far each entry is past what its own rounding explains.
         self.excess = self.gap - self.size * rounding.step - self.floor
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self, other: Array | None) -> Iterator[Part]:
         if self.excess.max() <= 0:
             return
         ladder = Ladder(self.size, self.gap, self.excess, self.floor)
@@ -142,6 +151,8 @@ class _Pair:
         yield from self.clusters(ladder)
         for axis in axes if len(axes) > 1 else ():
             yield self.along(axis)
+        if other is not None:
+            yield self.between(other)
 
     def whole(self) -> Iterator[Part]:
         """This sample at its own peak, and at its range if it sits on a large offset."""
@@ -157,7 +168,7 @@ class _Pair:
     def zeros(self, ladder: Ladder) -> Part:
         """The entries that count as zero. They have no scale, so they are held at 1 at most."""
         scale = min(self.peak, 1)
-        error = (ladder.excess[0] - _AGAIN * ladder.noise_over(0)) / scale if scale else 0
+        error = (ladder.excess[0] - _AGAIN * ladder.noise) / scale if scale else 0
         return Part(error, "the entries near zero", scale, partial(_between, 0, self.floor))
 
     def slices(self, ladder: Ladder, axis: int) -> Iterator[Part]:
@@ -219,12 +230,17 @@ class _Pair:
 
     def along(self, axis: int) -> Part:
         """What varies along an axis, without the offsets that do not."""
-        reference, difference = self.reference, self.difference
-        while reference.size > ENOUGH:
-            every_third = (slice(None),) * int(np.argmax(reference.shape)) + (slice(None, None, 3),)
-            reference, difference = reference[every_third], difference[every_third]
-        error = self.follows(reference, difference, axis)
-        return Part(error, f"what varies along axis {axis}", float(np.ptp(reference, axis).max()))
+        reference, difference = _thinned(self.reference), _thinned(self.difference)
+        error, span = self.follows(reference, difference, axis), np.ptp(reference, axis).max()
+        return Part(error, f"what varies along axis {axis}", float(span))
+
+    def between(self, other: Array) -> Part:
+        """What varies from sample to sample, without the offsets that every sample has."""
+        own, other = _thinned(self.reference), _thinned(np.atleast_1d(other))
+        both = np.stack([own, np.where(np.isfinite(other), other, own)])
+        difference = _thinned(self.difference)
+        error = self.follows(both, np.stack([difference, np.zeros_like(difference)]), 0)
+        return Part(error, "what varies between the samples", float(np.ptp(both, 0).max()))
 
     def follows(self, reference: Array, difference: Array, axis: int | None = None) -> float:
         """The share by which what varies in the reference is missing or overdone, or 0 if the
@@ -234,7 +250,7 @@ class _Pair:
             return 0.0
         x, y = (array.astype(np.float64) / unit for array in (reference, difference))
         # Rows that should be equal differ by all the rounding of the model that made them.
-        step = self.rounding.step * (1 if axis is None else 4)
+        step = self.rounding.step if axis is None else self.rounding.drift
         lost = step * math.sqrt(np.square(x).mean()) + self.floor / unit
         x, y = x - x.mean(axis, keepdims=True), y - y.mean(axis, keepdims=True)
         xx, xy, yy = (float((a * b).mean()) for a, b in ((x, x), (x, y), (y, y)))
@@ -244,6 +260,6 @@ class _Pair:
         explained = min(xy * xy / (xx * yy), 1.0)
         if error <= 0 or explained < _FOLLOWS**2:
             return 0.0
-        count = len(np.unique(x))
-        by_chance = (1 - explained) ** ((count - 2) / 2)
-        return error if count >= _FEW and by_chance < 1 / ODDS else 0.0
+        # With the mean of two taken off, each value is the other's negative.
+        count = len(np.unique(np.abs(x)))
+        return error if count >= _FEW and (1 - explained) ** (count / 2 - 1) < 1 / ODDS else 0.0
