@@ -33,7 +33,7 @@ def eager_da3():
 
 def test_without_the_layer_scale_fold_the_rules_name_the_op_and_the_cure(unfolded):
     assert claims.eager(unfolded, "depth", "coffee").passed
-    text = unfolded.artifact("depth").check_rules(static=True).describe()
+    text = unfolded.runs.artifact("depth").check_rules(static=True).describe()
     assert "would compute wrong numbers" in text
     assert "MUL" in text
     assert "backbone.pretrained.blocks.0.ls" in text

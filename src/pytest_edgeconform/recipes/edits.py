@@ -62,7 +62,8 @@ class Watch:
     def unedited(self, what: str) -> Iterator[None]:
         """Raise if the block edits the model. ``what`` names the function that it calls."""
         shared, states, hooks = shared_by(self.model), self._states(), self._hooks()
-        ran, found = False, []
+        ran = False
+        found: list[str] = []
 
         def check(*, strict: bool) -> None:
             if strict:
@@ -93,14 +94,14 @@ class Watch:
 
     def require_true_copies(self, what: str, built: nn.Module) -> None:
         """Raise if ``built`` holds a copy of one of the model's modules that differs from it."""
-        found = []
+        found: list[str] = []
         for part in built.modules():
             if self._is_rebuilt(part):
                 for path, module in part.named_modules():
                     vars(module).setdefault(_PATH, path)
         for part in built.modules():
             path = vars(part).get(_PATH)
-            if path in self._modules and id(part) not in self._own:
+            if isinstance(path, str) and path in self._modules and id(part) not in self._own:
                 original = self._modules[path]
                 ours, theirs = (self._state(each) for each in (original, part))
                 found += _changes(path, original, ours, theirs, strict=True)

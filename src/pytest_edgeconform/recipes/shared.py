@@ -13,7 +13,7 @@ import torch
 from torch.nn.modules import module as torch_module
 
 _ABSENT = object()
-_PLAIN = bool | int | float | str | tuple | None
+_PLAIN = (bool, int, float, str, tuple, type(None))
 #: Packages whose code is never followed: it holds no model's settings.
 _LIBRARIES = {"torch", "numpy", "pytest", "_pytest", "pytest_edgeconform", *sys.stdlib_module_names}
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
@@ -70,7 +70,7 @@ class Shared:
 
     def _follow(self, value: Any, title: str) -> Iterator[tuple[Any, str]]:
         """Watch one value, and yield those that it leads to."""
-        if id(value) in self._followed or isinstance(value, _PLAIN | ModuleType):
+        if id(value) in self._followed or isinstance(value, (*_PLAIN, ModuleType)):
             return
         self._followed.add(id(value))
         if isinstance(value, dict | list) or self._is_registry(value):

@@ -23,7 +23,7 @@ def wide(value: Any) -> Any:
 
 def widen(model: nn.Module) -> nn.Module:
     """Make the float32 weights of ``model`` float64, in place."""
-    return model._apply(wide)  # type: ignore[no-any-return, no-untyped-call]
+    return model._apply(wide)  # type: ignore[no-any-return]
 
 
 @contextmanager

@@ -134,13 +134,14 @@ def _read(file: Path) -> _Source:
 def _files_of(name: str, importer: Path, level: int = 0) -> Iterator[Path]:
     """The files that importing ``name`` could run, found without importing anything."""
     parts = name.split(".")
-    roots = importer.parents[level - 1 : level] if level else [*importer.parents, *sys.path]
+    anywhere = (*importer.parents, *map(Path, sys.path))
+    roots = importer.parents[level - 1 : level] if level else anywhere
     for length in range(len(parts) + 1):
         if not level and (file := _file(sys.modules.get(".".join(parts[:length])))):
             yield file
             continue
         for root in roots if length or level else ():
-            stem = Path(root, *parts[:length])
+            stem = root.joinpath(*parts[:length])
             for path in (Path(f"{stem}.py"), stem / "__init__.py"):
                 with suppress(OSError):
                     if path.is_file():
