@@ -1,6 +1,7 @@
 """A wheel that registers a backend gets the standard tests, with no change to the plugin."""
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,12 @@ def test_it_is_unknown_until_it_is_installed(monkeypatch, installed):
     assert "toy" not in backends.names()
     monkeypatch.syspath_prepend(installed)
     assert "toy" in backends.names()
+
+
+def test_a_copy_of_a_backend_with_another_runner_is_not_bisected_on_the_first_ones():
+    onnx = backends.get("onnx")
+    assert onnx.load_bisect() is not None
+    assert replace(onnx, name="toy", runner="toy_runtime:Runner").load_bisect() is None
 
 
 def test_a_healthy_backend_passes_and_is_released(run, pytester):

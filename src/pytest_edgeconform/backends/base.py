@@ -187,8 +187,9 @@ class Backend:
     reproducible: bool = True
     #: The distribution that has the backend's extras, where it is not this one.
     package: str | None = None
-    #: A ``Bisect``. Without one, a recipe finds a wrong op by lowering parts of its model again.
-    bisect: str | None = None
+    #: A ``Bisect`` for the ``runner`` that is its key, so that a copy of this backend with another
+    #: runner does not inherit it. Without one, a recipe lowers parts of its model again.
+    bisects: Mapping[str, str] = field(default_factory=dict, hash=False)
     #: A function ``(Model, method) -> list[Finding]``: what a file shows that may explain a
     #: mismatch, and is no fault by itself.
     causes: str | None = None
@@ -217,9 +218,9 @@ class Backend:
         return lowerer
 
     def load_bisect(self) -> Bisect | None:
-        if self.bisect is None:
+        if self.runner not in self.bisects:
             return None
-        bisect: Bisect = self._load(self.bisect, "diagnosing", self.run_extra)
+        bisect: Bisect = self._load(self.bisects[self.runner], "diagnosing", self.run_extra)
         return bisect
 
     def causes_in(self, model: Model, method: str) -> list[Finding]:

@@ -49,7 +49,7 @@ class Reach:
     node: Node
     what: str
     value: float
-    #: Whether it is a sum that the op keeps to itself.
+    #: Whether it is a sum that the op keeps to itself, of terms that are all in range.
     inner: bool = False
 
     def __str__(self) -> str:
@@ -237,8 +237,8 @@ class _Watch:
         # ONNX's norms compute in float32 unless they say otherwise.
         if self._halves_only and in_norm and node.attributes.get("stash_type", 1) == 1:
             return
-        for what, values in inner_sums(node, inputs, output):
-            yield Reach(node, what, max(_extremes(values)), inner=what != "square")
+        for what, values, term in inner_sums(node, inputs, output):
+            yield Reach(node, what, max(_extremes(values)), inner=term < INFINITE)
 
     def finding(self, reach: Reach) -> Finding:
         message = f"fp16 overflow: {reach}, and fp16's limit is {LIMIT}"
@@ -260,7 +260,7 @@ class _Watch:
         """Whether it is in a layer or RMS norm: one op, or the root of a mean of squares."""
         node = reach.node
         if kind(node) in _NORMS:
-            return reach.inner or reach.what == "square"
+            return reach.what.startswith("sum")
         if kind(node) in MEANS and reach.what == "sum":
             node = self._makers.get(node.inputs[0], node)
         squared = kind(node) != "mul" or node.inputs[0] is node.inputs[1]

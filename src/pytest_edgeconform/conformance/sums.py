@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -28,39 +28,46 @@ _CHECKPOINTS = 8
 _FAR_FROM_LIMIT = 2**15
 
 
+class Sum(NamedTuple):
+    """What one kind of sum is called, and its values."""
+
+    what: str
+    values: Array
+    #: The largest term, where the op works its terms out itself and no tensor shows them.
+    term: float = 0
+
+
 def kind(node: Node) -> str:
     """One spelling for all formats: ``aten._softmax.default`` and ``SOFTMAX`` are ``softmax``."""
     op = node.attributes["name"] if node.op == "STABLEHLO_COMPOSITE" else node.op
     return str(op.split(".")[1] if "." in op else op).replace("_", "").lower()
 
 
-def inner_sums(
-    node: Node, inputs: Sequence[Array | None], output: Array
-) -> Iterator[tuple[str, Array]]:
-    """What each sum is called, with its values."""
+def inner_sums(node: Node, inputs: Sequence[Array | None], output: Array) -> Iterator[Sum]:
+    """The sums inside one node, given its inputs and its first output."""
     op, operands = kind(node), [array for array in inputs if array is not None]
     if not operands or operands[0].dtype.kind != "f" or not (operands[0].size and output.size):
         return
     x, output = operands[0].astype(np.float32, copy=False), output.astype(np.float32, copy=False)
     if op in MEANS:
-        yield "sum", output * (x.size / output.size)
+        yield Sum("sum", output * (x.size / output.size))
     elif op in _POOLS:
-        yield "sum", output * _window(node)
+        yield Sum("sum", output * _window(node))
     elif op in ("var", "reducel2"):
-        yield "sum of squares", output * (x.size / output.size if op == "var" else output)
+        yield Sum("sum of squares", output * (x.size / output.size if op == "var" else output))
     elif op in ROW_NORMS or op in _GROUP_NORMS:
         rows = _rows(node, x)
         if ROW_NORMS.get(op, True):
-            yield "sum", rows.sum(-1)
+            yield Sum("sum", rows.sum(-1))
             rows = rows - rows.mean(-1, keepdims=True)
-        yield "square", (squares := np.square(rows))
-        yield "sum of squares", squares.sum(-1)
+        squares = np.square(rows)
+        yield Sum("sum of squares", squares.sum(-1), float(squares.max()))
     elif op in ("l2normalization", "lpnormalization") and node.attributes.get("p", 2) == 2:
-        yield "sum of squares", np.square(x).sum(node.attributes.get("axis", -1))
+        yield Sum("sum of squares", np.square(x).sum(node.attributes.get("axis", -1)))
     elif op in ("softmax", "logsoftmax"):
         # The largest entry of a line contributes 1, so its share tells the sum.
         top = output.max(softmax_axes(node, x.ndim))
-        yield "sum of exponentials", 1 / top if op == "softmax" else np.exp(-top)
+        yield Sum("sum of exponentials", 1 / top if op == "softmax" else np.exp(-top))
     elif op in PRODUCTS and all(array.dtype.kind == "f" for array in operands):
         yield from _running_sums(*_factors(node, operands))
     elif op in ("sdpa", "attention") and x.ndim == 4 and x.shape[1] == operands[1].shape[1]:
@@ -112,7 +119,7 @@ def _factors(node: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
     return left, right[:, None] if right.ndim == 1 else right
 
 
-def _running_sums(left: Array, right: Array) -> Iterator[tuple[str, Array]]:
+def _running_sums(left: Array, right: Array) -> Iterator[Sum]:
     """Terms that cancel in the end can still overflow on the way."""
     left, right = left.astype(np.float32, copy=False), right.astype(np.float32, copy=False)
     # No running sum is larger than the product of its two vectors' lengths.
@@ -123,4 +130,4 @@ def _running_sums(left: Array, right: Array) -> Iterator[tuple[str, Array]]:
     step = math.ceil(length / _CHECKPOINTS)
     for first in range(0, length, step):
         total = total + left[..., first : first + step] @ right[..., first : first + step, :]
-        yield "running sum of products", total
+        yield Sum("running sum of products", total)

@@ -4,6 +4,7 @@ from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
 
+_ON_GPU = f"{__name__}.runners:GpuRunner"
 _WEIGHTS = Param("weights", "float32", "how the weights are stored", ("float32", "float16"))
 _PROFILE = Param(
     "profile",
@@ -18,9 +19,9 @@ GPU = Backend(
     lower_extra="litert",
     run_extra="litert",
     lowerer=f"{__name__}.lowering",
-    runner=f"{__name__}.runners:GpuRunner",
+    runner=_ON_GPU,
     profile="pytest_edgeconform.profiles.litert:profile",
-    bisect=f"{__name__}.taps:bisect",
+    bisects={_ON_GPU: f"{__name__}.taps:bisect"},
     policy=Policy(cpu_kernels=False),
     precisions=("fp16", "fp32"),
     lower_settings=(_WEIGHTS,),

@@ -6,16 +6,18 @@ from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
 
+_ON_CPU, _ON_WEBGPU = f"{__name__}.runner:open_cpu", f"{__name__}.runner:open_webgpu"
+
 CPU = Backend(
     name="onnx",
     format="onnx",
     lower_extra="onnx",
     run_extra="onnxruntime",
     lowerer=f"{__name__}.lowering",
-    runner=f"{__name__}.runner:open_cpu",
+    runner=_ON_CPU,
     head_start=f"{__name__}.runner:head_start",
     profile="pytest_edgeconform.profiles.onnx.rules:cpu",
-    bisect=f"{__name__}.taps:bisect_cpu",
+    bisects={_ON_CPU: f"{__name__}.taps:bisect_cpu"},
     # The exporter of older opsets traces the module, which may branch on being traced.
     retraces_with=("opset",),
     precisions=("fp32", "fp16"),
@@ -26,9 +28,9 @@ CPU = Backend(
 WEBGPU = replace(
     CPU,
     name="onnx-webgpu",
-    runner=f"{__name__}.runner:open_webgpu",
+    runner=_ON_WEBGPU,
     head_start=None,
-    bisect=f"{__name__}.taps:bisect_webgpu",
+    bisects={_ON_WEBGPU: f"{__name__}.taps:bisect_webgpu"},
     profile="pytest_edgeconform.profiles.onnx.rules:webgpu",
     policy=Policy(cpu_kernels=False),
 )
