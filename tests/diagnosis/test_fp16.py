@@ -75,6 +75,13 @@ def test_what_a_half_file_keeps_in_float32_is_no_overflow(tmp_path):
     assert onnx_audit(tmp_path, body, (600 * SIGNS).astype(np.float16)).findings == []
 
 
+@pytest.mark.parametrize(("end", "faults"), [("Softmax(f)", []), ("Mul(f, f)", ["Mul"])])
+def test_a_cast_to_float32_does_not_undo_an_overflow(tmp_path, end, faults):
+    body = f"s = Add(x, x) f = Cast<to=1>(s) n = {end} t = Tanh(n) y = Cast<to=10>(t)"
+    found = onnx_audit(tmp_path, body, (4e4 * np.minimum(SIGNS, 0)).astype(np.float16))
+    assert [finding.op for finding in found.findings] == faults
+
+
 @pytest.mark.parametrize("mask", ["mask", "m"], ids=["stored", "computed"])
 @pytest.mark.parametrize("x", [ONES, 0 * ONES], ids=["ones", "zeros"])
 def test_no_input_is_blamed_for_a_constant_past_the_range(tmp_path, mask, x):

@@ -80,6 +80,20 @@ def test_the_module_that_changes_the_shape_is_named(tmp_path):
     assert causes == {"cause.shape": (), "cause.conversion": (), "cause.first-module": ("2",)}
 
 
+class MaskedLogits(nn.Module):
+    def __init__(self, eps):
+        super().__init__()
+        self.norm = nn.LayerNorm(8, eps).requires_grad_(False)
+
+    def forward(self, x):
+        return self.norm(x).masked_fill(torch.arange(8) == 3, -1e9)
+
+
+def test_a_masked_logit_does_not_hide_the_module(tmp_path):
+    with closing(lowered(MaskedLogits(1e-2).eval(), tmp_path, "onnx", opset=17)) as file:
+        assert blamed(file, MaskedLogits(1e-5))["cause.first-module"] == ("norm",)
+
+
 class Branching(nn.Module):
     def __init__(self, eps):
         super().__init__()

@@ -92,15 +92,21 @@ class _Plainest:
         self.level, self.adapter, self.findings = runner.level, runner.adapter, runner.findings
 
     def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
-        while True:
-            try:
-                return self._runner.run(inputs, method)
-            except Refused:
-                if not self._openers:
-                    raise
-                refusing, self._runner = self._runner, self._open_next()
-                refusing.close()
-                self.adapter = self._runner.adapter
+        try:
+            return self._runner.run(inputs, method)
+        except Refused:
+            if not self._openers:
+                raise
+        # The inputs may be at fault, so the plainer way is given up only if the next one works.
+        other = _Plainest(self._model, self._openers)
+        try:
+            outputs = other.run(inputs, method)
+        except BaseException:
+            other.close()
+            raise
+        self._runner.close()
+        self._runner, self._openers, self.adapter = other, [], other.adapter
+        return outputs
 
     def close(self) -> None:
         self._runner.close()

@@ -127,6 +127,8 @@ class _Watch:
         #: What an overflow has reached, and what is computed from constants alone.
         self._spread: set[Tensor] = set()
         self._fixed: set[Tensor] = set()
+        #: What holds -Inf from fp16, which a cast to float32 does not undo.
+        self._sunk: set[Tensor] = set()
         self._readers: dict[Tensor | None, list[Node]] = {}
         self._makers: dict[Tensor | None, Node] = {}
         for node in model.nodes():
@@ -144,7 +146,14 @@ class _Watch:
         spreading = not self._spread.isdisjoint(node.inputs)
         # The nodes of a loop or a function run again, on other values.
         self._spread.difference_update(node.outputs)
-        if not any(map(self._in_fp16, node.outputs)):
+        sunk = [tensor for tensor in node.inputs if tensor in self._sunk]
+        self._sunk.difference_update(node.outputs)
+        self._sunk.update(
+            tensor
+            for tensor in node.outputs
+            if self._extremes[tensor][0] >= INFINITE and (sunk or self._in_fp16(tensor))
+        )
+        if not node.outputs or not (sunk or any(map(self._in_fp16, node.outputs))):
             return
         if self._seen_inside(node):
             # What a call returns past the range without an overflow inside is a mask.
@@ -205,7 +214,7 @@ class _Watch:
     ) -> Iterator[Reach]:
         op, masked = kind(node), kind(node) in MOVERS
         for position, (given, array) in enumerate(zip(node.inputs, inputs, strict=True)):
-            if given is None or array is None or not self._in_fp16(given):
+            if given is None or array is None or not (given in self._sunk or self._in_fp16(given)):
                 continue
             made = given in self._extremes
             low, high = self._extremes[given] if made else _extremes(array)
@@ -229,7 +238,7 @@ class _Watch:
             # A sum that only overflows downwards may as well be a mask, if something reads it.
             mask = low >= _MASK and (masked or (op == "add" and tensor in self._readers))
             yield Reach(node, "output", high if mask else max(low, high))
-        if outputs and outputs[0] is not None and not masked:
+        if outputs[0] is not None and self._in_fp16(node.outputs[0]) and not masked:
             yield from self._inner(node, inputs, outputs[0])
 
     def _inner(self, node: Node, inputs: Sequence[Array | None], output: Array) -> Iterator[Reach]:

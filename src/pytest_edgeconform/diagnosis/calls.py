@@ -62,7 +62,7 @@ def record(
     ``returned`` is shown the first result of each call.
     """
     stack, turns = [Call("", -1, model, [])], Counter[str]()
-    known: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+    known: Any = WeakIdKeyDictionary()
 
     def sketched(tensor: torch.Tensor) -> Sketch:
         # An op that works in place, such as ReLU(inplace=True), raises the tensor's version.

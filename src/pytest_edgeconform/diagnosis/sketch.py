@@ -19,6 +19,8 @@ _BUCKETS = 1021
 _ROWS = 256
 _TAIL = 32
 _MAX_AXIS = 8192
+#: A step of this factor between magnitudes sets the larger ones apart.
+_APART = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,19 @@ class Sketch:
 
 
 def _gap(values: Array, reference: Array) -> float:
+    """Entries far above the rest, such as masked logits, would hide it; so it is held apart too."""
+    gap = _relative(values, reference)
+    if np.abs(reference).max(initial=0) < _APART:
+        return gap
+    sizes = np.sort(np.abs(reference))
+    steps = np.flatnonzero((sizes[1:] >= _APART * np.maximum(sizes[:-1], 1)) & (sizes[:-1] > 0))
+    if not steps.size:
+        return gap
+    rest = np.abs(reference) <= sizes[steps[0]]
+    return max(gap, _relative(values[rest], reference[rest]))
+
+
+def _relative(values: Array, reference: Array) -> float:
     return ratio(float(np.linalg.norm(values - reference)), float(np.linalg.norm(reference)))
 
 
