@@ -122,8 +122,20 @@ def test_both_values_of_a_flag_are_run(check, broken):
         ),
         ("r = RandomNormalLike(x) y = Add(x, r)", ROWS, {}),
         ("y = Identity(x)", "(string[2] x) => (string[2] y)", {}),
+        ("y = SplitToSequence(x)", "(float[3, 4] x) => (seq(float[1, 4]) y)", {}),
+        ("y = Squeeze(x, axis)", "(float[1, 4] x, int64[1] axis) => (float[4] y)", {}),
     ],
-    ids=["domain", "shape-input", "tied", "cache", "channels", "random", "text"],
+    ids=[
+        "domain",
+        "shape-input",
+        "tied",
+        "cache",
+        "channels",
+        "random",
+        "text",
+        "sequence",
+        "axis",
+    ],
 )
 def test_inputs_that_may_be_to_blame_fail_nothing(check, body, ends, weights):
     status, text = check(body, ends, **weights)

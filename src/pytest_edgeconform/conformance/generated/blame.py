@@ -14,7 +14,9 @@ from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
 #: Ops after which shapes depend on the data, or that test the data.
 _DATA_DEPENDENT = re.compile(r"nonzero|nonmax|nms|unique|compress|^loop$|while|assert|localscalar")
 #: Ops whose later operands set the shape of their result.
-_SHAPING = re.compile(r"reshape|expand|broadcast|tile|slice|resize|upsample|pad|topk|split|onehot")
+_SHAPING = re.compile(
+    r"reshape|squeeze|expand|broadcast|tile|slice|resize|upsample|pad|topk|split|onehot|reduce"
+)
 #: Ops that make a tensor of a size that any of their operands sets.
 _FILLING = re.compile(r"range|constantofshape|^fill$")
 #: Ops that fail on the shapes of their operands, and never on the values.

@@ -14,16 +14,17 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 _NUMBERS = {"int": "int64", "float": "float64"}
+_CONTAINERS = ("sequence", "map", "optional", "sparse_tensor")
 _DTYPES = {"bool", "float16", "float32", "float64"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 def unsupported(graph: Graph) -> Tensor | None:
-    """An input that no value can be made up for, such as text or one of unknown rank."""
+    """An input that no value can be made up for, such as text; or an output that is no tensor."""
     for tensor in graph.inputs:
         if tensor.shape is None or _NUMBERS.get(tensor.dtype, tensor.dtype) not in _DTYPES:
             return tensor
-    return None
+    return next((tensor for tensor in graph.outputs if tensor.dtype in _CONTAINERS), None)
 
 
 def is_flag(tensor: Tensor) -> bool:

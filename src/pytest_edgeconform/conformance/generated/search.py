@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pytest_edgeconform.checks.findings import Finding, Refused
+from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.conformance.generated import blame
 from pytest_edgeconform.conformance.generated.inputs import draws, is_flag
 from pytest_edgeconform.conformance.generated.sizes import Dimensions, Shapes, Sizes
+from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph, Model
+from pytest_edgeconform.worker import WorkerDied
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -31,6 +34,20 @@ class Case:
     inputs: list[Array]
     outputs: list[Array] = field(default_factory=list)
     refusal: Sequence[Finding] = ()
+    #: Whether its sizes are a guess at which axes of a ``.pte`` vary, which a runtime may refuse.
+    guessed: bool = False
+
+    def on(self, run: Callable[[Sequence[Array]], list[Array]]) -> Case:
+        """These inputs, with what ``run`` makes of them. A crash counts as a refusal."""
+        try:
+            return replace(self, outputs=run(self.inputs), refusal=())
+        except Refused as refusal:
+            return replace(self, outputs=[], refusal=refusal.findings)
+        except EdgeError as error:
+            crashed = isinstance(error, WorkerDied) and re.search(r"signal (?!9\b)", str(error))
+            kind = Kind.REFUSED if crashed else Kind.UNVERIFIED
+            finding = Finding(kind, "generated.cannot-run", str(error).partition("; its log")[0])
+            return replace(self, outputs=[], refusal=[finding])
 
 
 class Search:
@@ -100,6 +117,7 @@ class Search:
         """Run a second size of one dimension, and return the dimensions that changed for it."""
         ran, failures = self._first_that_runs(self._dimensions.variations(base, name), like)
         if ran:
+            ran.guessed = self._dimensions.bounded
             return {
                 dim for dim, size in self._dimensions.of(ran.inputs).items() if size != base[dim]
             }
@@ -118,7 +136,8 @@ class Search:
         case = self._attempt(Case(label, inputs))
         if case.refusal:
             # A branch may need its other inputs at other sizes, as one that reads a cache does.
-            self._fail([case], "", excused=bool(self._dimensions.names), sized=False)
+            excused = bool(self._dimensions.names) or not is_flag(self._graph.inputs[place])
+            self._fail([case], "", excused=excused, sized=False)
         else:
             self.cases.append(case)
 
@@ -148,11 +167,7 @@ class Search:
 
     def _attempt(self, case: Case) -> Case:
         self.runs += 1
-        try:
-            case.outputs = self._run(case.inputs)
-        except Refused as refusal:
-            case.refusal = refusal.findings
-        return case
+        return case.on(self._run)
 
     def _fail(self, failures: Sequence[Case], baked: str, *, excused: bool, sized: bool) -> None:
         """Record a fault if one of these runs failed for a reason that is not its inputs."""

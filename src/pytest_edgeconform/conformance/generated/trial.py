@@ -16,7 +16,7 @@ import numpy as np
 from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact, named
 from pytest_edgeconform.backends.base import Runner
-from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
+from pytest_edgeconform.checks.findings import Finding, Kind, Level
 from pytest_edgeconform.conformance import dataflow, ranges
 from pytest_edgeconform.conformance.generated.agreement import Agreement
 from pytest_edgeconform.conformance.generated.inputs import unsupported
@@ -45,20 +45,22 @@ class Trial:
         if not self._loads or not search.needed:
             return
         if tensor := unsupported(graph):
-            self.result.notes.append(f"no values can be generated for {tensor.name}, a {tensor}")
+            self.result.notes.append(f"{graph.name} was not run, as {tensor.name} is a {tensor}")
             return
         with ExitStack() as opened:
             # A load of its own, so that these runs leave no state behind for the user's samples.
             artifact = self._artifact
             artifact = opened.enter_context(closing(artifact.again())) if self._steps else artifact
+            run = partial(artifact.run, method=graph.name)
             if reference := self._explore(search, graph, opened):
                 self._against(reference, artifact, graph, search.cases)
             else:
                 search = Search(artifact.model, graph, samples)
-                search.explore(partial(artifact.run, method=graph.name))
+                search.explore(run)
                 self.ran |= {graph.name} if search.cases else set()
             self.result.notes += search.notes
-            self.result.findings += _repeated_on(artifact, graph, search.faults)
+            # A failure on plain kernels counts only if the backend has it too.
+            self.result.findings += [fault for case, fault in search.faults if case.on(run).refusal]
             self.result.findings += _frozen_outputs(graph, self._steps, search.cases)
         if search.cases and not samples:
             self._audit(graph, search.cases[0])
@@ -93,22 +95,27 @@ class Trial:
         agreed = []
         for case in cases:
             step = Step(graph.name, case.inputs, names, named(case.outputs, names))
-            try:
-                obtained = named(artifact.run(case.inputs, graph.name), names)
-            except Refused as refusal:
-                where = f"on generated inputs {case.label}".rstrip()
-                prefix = f"plain CPU kernels run {graph.name} {where}, and this backend does not\n"
-                self.result.findings += [
-                    replace(finding, message=prefix + finding.message)
-                    for finding in refusal.findings
-                ]
-                return
+            own = case.on(partial(artifact.run, method=graph.name))
+            if own.refusal:
+                self._refused(graph, own)
+                agreed.append(case.guessed)
+                continue
+            obtained = named(own.outputs, names)
             self.ran.add(graph.name)
             agreed.append(agreement.hold(self.result, step, obtained))
             if agreement.mismatch:
                 self.mismatch = self.mismatch or agreement.mismatch
                 return
         self.compared |= {graph.name} if all(agreed) else set()
+
+    def _refused(self, graph: Graph, case: Case) -> None:
+        where = f"on generated inputs {case.label}".rstrip()
+        for finding in () if case.guessed or self.result.findings else case.refusal:
+            lines = f"plain CPU kernels run {graph.name} {where}, and this backend does not"
+            if finding.kind is Kind.UNVERIFIED:
+                self.result.notes.append(f"{lines}: {finding.message}")
+            else:
+                self.result.findings.append(replace(finding, message=f"{lines}\n{finding.message}"))
 
     def _audit(self, graph: Graph, case: Case) -> None:
         """Whatever the inputs, a constant that fp16 cannot hold is a fault of the file."""
@@ -119,19 +126,6 @@ class Trial:
         if halves and plain.evaluable(model):
             with suppress(EdgeError):
                 self.result.findings += ranges.audit(model, case.inputs, graph.name).constants
-
-
-def _repeated_on(
-    artifact: Artifact, graph: Graph, faults: Sequence[tuple[Case, Finding]]
-) -> list[Finding]:
-    """The failures to run that the backend has too."""
-    repeated = []
-    for case, finding in faults:
-        try:
-            artifact.run(case.inputs, graph.name)
-        except Refused:
-            repeated.append(finding)
-    return repeated
 
 
 def _frozen_outputs(graph: Graph, steps: Sequence[Step], cases: Sequence[Case]) -> list[Finding]:
