@@ -8,6 +8,7 @@ from torch import nn
 
 from pytest_edgeconform.backends import plain
 from pytest_edgeconform.checks.distance import error
+from pytest_edgeconform.conformance.ranges import audit
 from pytest_edgeconform.diagnosis.explain import explain, source_of
 from pytest_edgeconform.diagnosis.modules import export_divergence, file_divergence
 from tests.diagnosis.vit import PIXELS, lowered, vit
@@ -147,3 +148,5 @@ def test_the_cpu_evaluates_an_xnnpack_payload_as_xnnpack_does(tmp_path):
     with closing(lowered(module, tmp_path, "xnnpack")) as file:
         ours = plain.open_cpu(file.model).run(inputs, "forward")
         assert error(ours[0], file.run(inputs)[0]) < 1e-5
+    assert audit(file.model, inputs, "forward").findings == []
+    assert audit(file.model, [1e6 * inputs[0]], "forward").findings

@@ -78,7 +78,8 @@ def _window(node: Node) -> int:
     if node.args:
         return int(math.prod((*node.args[1], *node.args[1])[:2]))
     options = node.attributes
-    sizes = options.get("kernel_shape") or (options["filter_height"], options["filter_width"])
+    prefix = "filter_" if "filter_height" in options else ""
+    sizes = options.get("kernel_shape") or (options[f"{prefix}height"], options[f"{prefix}width"])
     return int(math.prod(sizes))
 
 
@@ -111,10 +112,11 @@ def _factors(node: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
     op, options = kind(node), node.attributes
     left, right = operands[1:3] if op == "addmm" else operands[:2]
     if op in ("linear", "fullyconnected"):
-        return left.reshape(-1, right.shape[-1]), right.T
+        right = right if options.get("transposed") else right.T
+        return left.reshape(-1, len(right)), right
     if options.get("transA") or options.get("adj_x"):
         left = left.swapaxes(-1, -2)
-    if options.get("transB") or options.get("adj_y"):
+    if options.get("transB") or options.get("adj_y") or options.get("transposed"):
         right = right.swapaxes(-1, -2)
     return left, right[:, None] if right.ndim == 1 else right
 

@@ -19,15 +19,16 @@ _CONV_FIELDS = (*_SIDES, "height", "width", "down", "across", "gap_down", "gap_a
 _POOL: _Fields = {name: (field, "I") for field, name in enumerate(_CONV_FIELDS)}
 _CONV = _POOL | {"groups": (12, "I"), "more_down": (13, "I"), "more_across": (14, "I")}
 DEPTHWISE, TRANSPOSED = 13, 39
-#: By a node's position in the schema's ``XNodeUnion``: each option's field and type.
+#: By a node's position in the schema's ``XNodeUnion``: each option's field and type. The only
+#: flag that a product is ever given says that its second operand is transposed.
 _OPTIONS: dict[int, _Fields] = {
-    2: {"flags": (4, "I")},
+    2: {"transposed": (4, "I")},
     5: {"order": (1, "*I")},
     9: {"height": (0, "I"), "width": (1, "I"), "flags": (4, "I")},
     10: {"before": (0, "*I"), "after": (1, "*I"), "value": (2, "f")},
     20: {"shape": (1, "*I")},
     35: {"offsets": (1, "*I"), "sizes": (2, "*I")},
-    37: {"flags": (3, "I")},
+    37: {"transposed": (3, "I")},
     **dict.fromkeys((7, DEPTHWISE, TRANSPOSED), _CONV),
     **dict.fromkeys((11, 14), _POOL),
     **{kind: {"alpha": (0, "f")} for kind in (25, 29)},

@@ -18,13 +18,13 @@ from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.xnnpack_operands import DEPTHWISE, TRANSPOSED
 
 _Options = Mapping[str, Any]
-#: XNNPACK's flags.
-_TRANSPOSE_WEIGHTS, _ALIGN_CORNERS = 1, 8
+#: A flag of a resize, and a kind of node.
+_ALIGN_CORNERS = 8
 _TANH_GELU = 48
 
 
 def _linear(options: _Options, x: Any, weight: Any, bias: Any) -> Any:
-    return functional.linear(x, weight.T if options["flags"] & _TRANSPOSE_WEIGHTS else weight, bias)
+    return functional.linear(x, weight.T if options["transposed"] else weight, bias)
 
 
 def _padded(options: _Options, x: Any, value: float = 0) -> Any:
@@ -95,7 +95,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _without_options(getattr(torch.ops.aten, name)) for name in _SAME_IN_TORCH.split()},
     "_softmax": lambda _, x: x.softmax(-1),
     "avg_pool2d": _on_images(_average_pool),
-    "bmm": lambda o, x, y: x @ (y.mT if o["flags"] & _TRANSPOSE_WEIGHTS else y),
+    "bmm": lambda o, x, y: x @ (y.mT if o["transposed"] else y),
     "cat": lambda o, *parts: torch.cat(parts, o["axis"]),
     "clamp": lambda _, x: x,
     "constant_pad_nd": _pad,
