@@ -155,7 +155,7 @@ def test_the_audit_goes_into_the_branch_that_is_taken(tmp_path, taken, ops):
 
 
 def tflite_control_flow(op):
-    """``IF`` gives ``x * x`` or ``-x``. ``WHILE`` squares ``x`` until it passes 1000."""
+    """Each squares ``x``: ``IF`` unless its flag is off, and ``WHILE`` until it passes 1000."""
     author = Author()
     main = author.graph
 
@@ -173,6 +173,11 @@ def tflite_control_flow(op):
     if op == "IF":
         options = schema.IfOptionsT(square, subgraph("NEG", None))
         author.op("IF", [author.input([1], "bool"), x], [y], options)
+    elif op == "COMPOSITE":
+        # Two calls of one subgraph, the first of them on a constant.
+        options = schema.StableHLOCompositeOptionsT("test.square", square, [0])
+        for source, result in ((author.constant(ONES[0, :1]), author.tensor([1])), (x, y)):
+            author.op("STABLEHLO_COMPOSITE", [source], [result], options)
     else:
         author.op("WHILE", [x], [y], schema.WhileOptionsT(subgraph("LESS", None, 1000), square))
     return author.finish([y])
@@ -185,6 +190,8 @@ def tflite_control_flow(op):
         ("IF", 300, [False], []),
         ("WHILE", 5, [], ["MUL"]),
         ("WHILE", 6, [], []),
+        ("COMPOSITE", 300, [], ["MUL"]),
+        ("COMPOSITE", 200, [], []),
     ],
 )
 def test_the_audit_goes_into_tflite_subgraphs(tmp_path, op, x, flags, ops):

@@ -102,13 +102,22 @@ class Interpreter:
 
         self._api, self._plain, self._keep = interpreter, plain or keep, keep
         self._model: Any = None
+        self._source: str | bytes = ""
+        #: Copies of the model that run subgraphs, by depth of nesting; and each subgraph's latest.
+        self._copies: list[Any] = []
+        self._ran_in: dict[int, Any] = {}
 
     def version(self) -> str:
         return str(ai_edge_litert.__version__)
 
     def load(self, source: str | bytes) -> None:
-        resolvers = self._api.OpResolverType
-        self._model = self._api.Interpreter(
+        self._source, self._copies, self._ran_in = source, [], {}
+        self._model = self._build()
+        self._model.allocate_tensors()
+
+    def _build(self) -> Any:
+        source, resolvers = self._source, self._api.OpResolverType
+        return self._api.Interpreter(
             **{"model_path" if isinstance(source, str) else "model_content": source},
             num_threads=os.cpu_count(),
             experimental_preserve_all_tensors=self._keep,
@@ -116,7 +125,6 @@ class Interpreter:
                 resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES if self._plain else resolvers.AUTO
             ),
         )
-        self._model.allocate_tensors()
 
     def run(
         self, key: str | None, inputs: Mapping[str, Array], outputs: Sequence[str]
@@ -134,10 +142,15 @@ class Interpreter:
         model.invoke()
         return [self.tensor(0, details["index"]) for details in model.get_output_details()]
 
-    def run_subgraph(self, subgraph: int, inputs: Mapping[int, Array]) -> None:
+    def run_subgraph(self, subgraph: int, inputs: Mapping[int, Array], depth: int) -> None:
         """Run a branch or a loop's body by itself, on arrays for its input tensors."""
+        # A subgraph that has been called shares its inputs' memory with its caller, read-only
+        # weights included. So it runs in a copy of the model in which its caller never does.
+        if depth == len(self._copies):
+            self._copies.append(self._build())
+        self._ran_in[subgraph] = self._copies[depth]
         # The public API runs only the subgraphs that have a signature, and does it this way.
-        native = self._model._interpreter
+        native = self._copies[depth]._interpreter
         for index, array in inputs.items():
             native.ResizeInputTensor(index, np.array(array.shape, np.int32), False, subgraph)
         native.AllocateTensors(subgraph)
@@ -146,4 +159,4 @@ class Interpreter:
         native.Invoke(subgraph)
 
     def tensor(self, subgraph: int, index: int) -> Array:
-        return np.asarray(self._model.get_tensor(index, subgraph))
+        return np.asarray(self._ran_in.get(subgraph, self._model).get_tensor(index, subgraph))

@@ -95,11 +95,11 @@ class CpuRunner(_Runner):
             self.adapter = f"LiteRT {version}, CPU" + (", builtin kernels" if plain else "")
             self._call("load", model.path)
 
-    def run_subgraph(self, graph: Graph, inputs: Sequence[Array]) -> None:
-        """Run a graph that a node calls, so that ``value`` gives its tensors."""
+    def run_subgraph(self, graph: Graph, inputs: Sequence[Array], depth: int) -> None:
+        """Run a graph that is called from inside ``depth`` others, for ``value`` to read."""
         slots = [tensor.details["index"] for tensor in graph.inputs]
         arrays = dict(zip(slots, inputs, strict=True))
-        self._call("run_subgraph", graph.details["subgraph"], arrays)
+        self._call("run_subgraph", graph.details["subgraph"], arrays, depth)
 
     def value(self, graph: Graph, tensor: Tensor) -> Array | None:
         """A tensor of the last run, or ``None`` for one that holds no numbers."""

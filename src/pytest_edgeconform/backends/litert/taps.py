@@ -40,21 +40,21 @@ def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
         yield from _walk(runner, model.methods[method])
 
 
-def _walk(runner: CpuRunner, graph: Graph) -> Iterator[Step]:
-    """The steps of a graph that has just run."""
+def _walk(runner: CpuRunner, graph: Graph, depth: int = 0) -> Iterator[Step]:
+    """The steps of a graph that has just run, ``depth`` calls below its method."""
     last_use = {tensor: node for node in graph.nodes for tensor in node.tensors()}
     values: dict[Tensor | None, Array | None] = {}
     for node in graph.nodes:
         values |= {t: runner.value(graph, t) for t in node.tensors() if t not in values}
         given = [values.get(tensor) for tensor in node.inputs]
-        entered = node.subgraphs and (yield from _enter(runner, node, given))
+        entered = node.subgraphs and (yield from _enter(runner, node, given, depth))
         shown = replace(node, subgraphs=()) if entered else node
         yield shown, given, [values[tensor] for tensor in node.outputs]
         values = {t: value for t, value in values.items() if t and last_use[t] is not node}
 
 
 def _enter(
-    runner: CpuRunner, node: Node, given: Sequence[Array | None]
+    runner: CpuRunner, node: Node, given: Sequence[Array | None], depth: int
 ) -> Generator[Step, None, bool]:
     """The steps inside a node. Returns whether they are all that it does."""
     state = [array for array in given if array is not None]
@@ -64,11 +64,11 @@ def _enter(
     def call(
         graph: Graph, sources: Sequence[Tensor | None], arrays: Sequence[Array]
     ) -> Generator[Step, None, list[Any]]:
-        runner.run_subgraph(graph, arrays)
+        runner.run_subgraph(graph, arrays, depth)
         for source, target, array in zip(sources, graph.inputs, arrays, strict=True):
             yield Node(node.id, "IDENTITY", (source,), (target,)), [array], [array]
         results = [runner.value(graph, tensor) for tensor in graph.outputs]
-        yield from _walk(runner, graph)
+        yield from _walk(runner, graph, depth + 1)
         return results
 
     if node.op == "STABLEHLO_COMPOSITE":
