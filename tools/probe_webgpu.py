@@ -26,6 +26,8 @@ import numpy as np
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU, webgpu_runner
 from pytest_edgeconform.checks.findings import Finding, Kind, Level
+from pytest_edgeconform.conformance.judge import compare_once
+from pytest_edgeconform.conformance.scenario import Terms
 from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.formats import pte
 
@@ -75,9 +77,7 @@ def golden_verdict(file: Path) -> str:
         outputs = {key: array for key, array in golden.items() if key.startswith("output")}
         # One step of int8 is within the limit for fp16.
         precision = "fp16" if file.stem.startswith("q_") else "fp32"
-        result, _ = artifact.check_outputs(
-            "golden", inputs, outputs, against="golden", precision=precision
-        )
+        result, _ = compare_once(artifact, inputs, outputs, Terms(basis=precision))
     return _verdict(result.findings)
 
 

@@ -1,5 +1,6 @@
 """Evidence that a wrong file would give too is no pass."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,8 @@ def test_a_required_level_needs_a_golden_for_every_method(edgeconform):
     for name, graph in model.methods.items():
         random = np.random.default_rng(0)
         inputs = [random.uniform(1, 9, t.shape).astype(t.dtype) for t in graph.inputs]
-        sides = {"input": inputs, "output": plain.outputs(model, inputs, name)}
+        with closing(plain.open_plain(model)) as runner:
+            sides = {"input": inputs, "output": runner.run(inputs, name)}
         np.savez(name, **{f"{s}_{n}": a for s in sides for n, a in enumerate(sides[s])})
         keys = f'method = "{name}"\ngolden = "{name}.npz"\nrequire = "runtime"'
         tables.append(f'[[artifact]]\npath = "two.tflite"\nbackend = "litert-cpu"\n{keys}\n')
@@ -79,10 +81,12 @@ def test_a_required_level_needs_a_golden_for_every_method(edgeconform):
 
 @pytest.mark.parametrize(("gain", "status"), [(1, 0), (1e5, 1)])
 def test_outputs_that_match_in_fp16_are_audited_too(edgeconform, gain, status):
-    """The overflow is hidden here by the Tanh after it, and need not be on another GPU."""
+    """A second term that overflows is lost, and on this sample too small to be missed."""
     halves = "(float16[3, 4] x) => (float16[3, 4] y)"
     factor = np.float16([gain**0.5])
-    write_onnx("m.onnx", "a = Mul(x, k) b = Mul(a, k) y = Tanh(b)", halves, k=factor)
-    np.savez("g.npz", input_x=X.astype("f2"), output_y=np.tanh(X * gain).astype("f2"))
+    write_onnx(
+        "m.onnx", "a = Mul(x, k) b = Mul(a, k) r = Div(k, b) y = Add(x, r)", halves, k=factor
+    )
+    np.savez("g.npz", input_x=X.astype("f2"), output_y=(X + 1 / (X * gain**0.5)).astype("f2"))
     assert edgeconform(*CHECK) == status
     assert ("fp16 overflow" in edgeconform.out) is bool(status)

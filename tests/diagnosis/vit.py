@@ -8,6 +8,7 @@ from torch import nn
 from pytest_edgeconform import backends
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.base import Job
+from pytest_edgeconform.conformance.judge import compare_once
 from pytest_edgeconform.diagnosis.explain import explain
 from pytest_edgeconform.formats.reader import read
 
@@ -80,7 +81,7 @@ def lowered(module, folder, backend, example=PIXELS, **given):
 
 def causes_of(artifact, inputs, expected):
     """The causes of a mismatch, by rule, and what was obtained. There must be a mismatch."""
-    result, obtained = artifact.check_outputs("parity", inputs, expected, against="upstream")
+    result, obtained = compare_once(artifact, inputs, expected)
     assert [finding.kind for finding in result.findings] == ["mismatch"], result.describe()
     causes = explain(artifact, inputs, obtained, expected, artifact.graph().name)
     assert {cause.kind for cause in causes} == {"cause"}

@@ -5,7 +5,9 @@ from pytest_edgeconform.backends.qnn import QNN, known_answer, runners, sdk
 from pytest_edgeconform.backends.qnn.target import Target
 from pytest_edgeconform.checks.findings import Level
 from pytest_edgeconform.checks.tolerance import Tolerance
+from pytest_edgeconform.conformance.judge import compare_once
 from pytest_edgeconform.conformance.repeat import repeat
+from pytest_edgeconform.conformance.scenario import Terms
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats import pte
 from tests.qnn import nets
@@ -15,9 +17,8 @@ def scored(build, precision="quantized"):
     floor = [Tolerance("sqnr", 25, precision="quantized")]
     inputs = list(build.upstream.inputs("net", "unseen").values())
     expected = build.upstream.expected("net", "unseen")
-    return build.runs.artifact("net").check_outputs(
-        "upstream", inputs, expected, against="upstream", precision=precision, tolerances=floor
-    )[0]
+    terms = Terms(floor, basis=precision)
+    return compare_once(build.runs.artifact("net"), inputs, expected, terms)[0]
 
 
 def sqnr(result):
@@ -36,7 +37,7 @@ def test_the_emulator_runs_the_file_and_says_that_it_is_one(healthy):
 
 def test_calibration_on_the_wrong_range_fails(cache):
     with nets.build(cache, calibration=[nets.image(0, scale=0.05)]) as build:
-        assert "sqnr against upstream is" in scored(build).describe()
+        assert "sqnr against the reference is" in scored(build).describe()
 
 
 def test_a_float_program_is_held_to_fp16(cache):

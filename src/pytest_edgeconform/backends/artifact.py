@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,6 @@ from pytest_edgeconform.formats.summary import placement
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.compare import Outputs
-    from pytest_edgeconform.checks.tolerance import Tolerance
     from pytest_edgeconform.formats.graph import Array
 
 
@@ -187,47 +186,6 @@ class Artifact:
             if isinstance(self.runner, Detailed):
                 result.details = dict(self.runner.details)
         return result
-
-    def check_outputs(
-        self,
-        check: str,
-        inputs: Sequence[Array],
-        expected: Outputs,
-        *,
-        against: str,
-        method: str | None = None,
-        precision: str | None = None,
-        tolerances: Sequence[Tolerance] = (),
-        scales: Mapping[str, float] | None = None,
-        nonfinite: Collection[str] = (),
-        names: Sequence[str] = (),
-    ) -> tuple[Result, Outputs]:
-        """Run the file and compare with ``expected``, which is in the file's order of outputs.
-
-        Given the ``names`` of all the file's outputs, ``expected`` may hold only some.
-        """
-        from pytest_edgeconform.checks.compare import compare
-
-        result = self.dynamic_result(check)
-        if not result.passed:
-            return result, {}
-        try:
-            obtained = named(self.run(inputs, method), names or expected)
-        except Refused as refusal:
-            result.findings += refusal.findings
-            return result, {}
-        comparison = compare(
-            {name: a for name, a in obtained.items() if name in expected or name not in names},
-            expected,
-            precision=precision or self.settings["precision"],
-            tolerances=tolerances,
-            scales=scales,
-            nonfinite=nonfinite,
-            against=against,
-        )
-        result.findings += comparison.findings
-        result.measurements += comparison.measurements
-        return result, obtained
 
     def static_result(self, check: str, findings: list[Finding]) -> Result:
         return Result(check, self.subject, self.backend.name, Level.STATIC, findings)

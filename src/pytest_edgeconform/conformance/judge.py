@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from pytest_edgeconform.formats.graph import Model
 
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.compare import Outputs
+    from pytest_edgeconform.formats.graph import Array
 
 _NO_TERMS = Terms()
 
@@ -207,6 +208,26 @@ class Judge:
             if graph.name not in self._elsewhere:
                 trial.run(graph)
         return trial
+
+
+def compare_once(
+    artifact: Artifact, inputs: Sequence[Array], expected: Outputs, terms: Terms = _NO_TERMS
+) -> tuple[Result, Outputs]:
+    """Run a file's one method against ``expected``, and return its outputs too.
+
+    It is for probes and pieces of a model, so it does not ask whether the inputs are evidence.
+    """
+    step = Step(artifact.graph().name, inputs, list(expected), expected)
+    judge = Judge(artifact, {"": Scenario([step], "the reference")}, terms)
+    result = artifact.dynamic_result("golden")
+    try:
+        (obtained,) = judge.outputs("")
+    except Refused as refusal:
+        result.findings = refusal.findings
+        return result, {}
+    found = judge.limits.compare(obtained, expected, "the reference")
+    result.findings, result.measurements = found.findings, found.measurements
+    return result, obtained
 
 
 def _asked(step: Step, obtained: Outputs) -> Outputs:

@@ -144,9 +144,7 @@ def _growth(known: KnownFailure, covered: Sequence[Finding], result: Result) -> 
     elif known.max_error is None:
         if error is None or error < DEFAULT_CEILING:
             return None
-        message = (
-            f"states no max_error, and the error is {error:.3g}, hardly better than zeros give"
-        )
+        message = f"states no max_error, and an error of {error:.3g} is hardly better than zeros"
         remedy = "mend the file, or if it is known to be this wrong, state a max_error"
     elif error is None:
         message = "has a max_error, and these outputs have no error to hold against it"

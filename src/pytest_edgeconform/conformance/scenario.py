@@ -43,7 +43,7 @@ class Terms:
     nonfinite: Sequence[str] = ()
     #: Outputs that a step may leave without an expected value.
     uncompared: Sequence[str] = ()
-    #: ``quantized``, ``lossy`` or ``exact``, where that sets the limits in place of the precision.
+    #: What sets the default limits in place of the run's precision, such as ``quantized``.
     basis: str = ""
 
 

@@ -18,6 +18,7 @@ from pytest_edgeconform.backends.artifact import Artifact, named
 from pytest_edgeconform.checks import distance
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.metrics import METRICS
+from pytest_edgeconform.conformance.judge import compare_once
 from pytest_edgeconform.diagnosis.attempts import attempt
 from pytest_edgeconform.diagnosis.explain import FIRST_NODE
 from pytest_edgeconform.errors import EdgeError
@@ -223,10 +224,7 @@ def _values(
 
 def _fails_alone(whole: Artifact, path: Path, inputs: Sequence[Array], expected: Outputs) -> bool:
     with closing(Artifact(read(path), whole.backend, whole.settings, whole.policy)) as piece:
-        halves = any(array.dtype.name == "float16" for array in expected.values())
-        result, obtained = piece.check_outputs(
-            "golden", inputs, expected, against="the CPU", precision="fp16" if halves else None
-        )
+        result, obtained = compare_once(piece, inputs, expected)
     # An expected value that is itself Inf would fail anywhere, and so shows nothing.
     differs = any(map(distance.error, obtained.values(), expected.values()))
     if failed := differs and any(finding.kind is Kind.MISMATCH for finding in result.findings):

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 
 from pytest_edgeconform import progress
-from pytest_edgeconform.checks.compare import Outputs, dead_references, peaks
-from pytest_edgeconform.checks.findings import Finding
+from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.functions import Functions, takes
@@ -186,12 +185,10 @@ class Upstream:
         with progress.step(f"running upstream {self.variant.recipe.name}"):
             return answer.result()
 
-    @once
-    def survey(self, name: str) -> tuple[dict[str, float], list[Finding]]:
-        """Each output's scale over all samples, and the outputs that prove nothing."""
+    def references(self, name: str) -> list[dict[str, Array]]:
+        """The expected outputs of all of a program's samples."""
         samples = self.variant.samples(self.variant.program(name))
-        references = [self.expected(name, sample) for sample in samples]
-        return peaks(references), dead_references(references)
+        return [self.expected(name, sample) for sample in samples]
 
     @once
     def example(self, name: str) -> str:

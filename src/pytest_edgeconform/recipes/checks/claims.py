@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Finding, Kind, Result
+from pytest_edgeconform.conformance.limits import Limits
 from pytest_edgeconform.diagnosis.attempts import attempt
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import causes
-from pytest_edgeconform.recipes.checks.bounds import eager_bounds, hold
 from pytest_edgeconform.recipes.checks.exactness import Side, hold_claim
 from pytest_edgeconform.recipes.once import once
 from pytest_edgeconform.recipes.rewriting import rewritten
+from pytest_edgeconform.recipes.terms import eager_terms
 from pytest_edgeconform.rewrites import Rewrite, require_fired
 from pytest_edgeconform.rewrites.wide import in_float64
 
@@ -42,8 +43,8 @@ def rewrite_alone(build: Build, name: str, rewrite: Rewrite, sample: str) -> Res
 
     ours = Side(upstream.reference(program, inputs, value, model), wide)
     require_fired(model)
-    bounds = eager_bounds(build, name, [rewrite])
-    if not hold_claim(build, name, result, ours, theirs, bounds, "upstream"):
+    limits = _limits(build, name, [rewrite])
+    if not hold_claim(result, ours, theirs, limits, "upstream"):
         result.findings += _drift(build, name, sample)
         result.findings += causes.of_rewrite(build, name, sample, rewrite, model)
     return result
@@ -52,9 +53,9 @@ def rewrite_alone(build: Build, name: str, rewrite: Rewrite, sample: str) -> Res
 def eager(build: Build, name: str, sample: str) -> Result:
     """The module that is exported, with all its rewrites, against untouched upstream."""
     result = build.result("upstream", name, sample)
-    bounds = eager_bounds(build, name, build.variant.rewrites_of(build.variant.program(name)))
+    limits = _limits(build, name, build.variant.rewrites_of(build.variant.program(name)))
     ours, theirs = _eager(build, name, sample), _upstream(build, name, sample)
-    if not hold_claim(build, name, result, ours, theirs, bounds, "upstream"):
+    if not hold_claim(result, ours, theirs, limits, "upstream"):
         result.findings += _drift(build, name, sample) or causes.of_module(build, name, sample)
     return result
 
@@ -66,10 +67,15 @@ def exported(build: Build, name: str, sample: str) -> Result:
         modules.run(name, modules.exported_module(name), build.upstream.inputs(name, sample)),
         partial(modules.exported_in_float64, name, sample),
     )
-    bounds = eager_bounds(build, name, ())
-    if not hold_claim(build, name, result, ours, _eager(build, name, sample), bounds, "eager"):
+    limits = _limits(build, name, ())
+    if not hold_claim(result, ours, _eager(build, name, sample), limits, "eager"):
         result.findings += causes.of_export(build, name, sample)
     return result
+
+
+def _limits(build: Build, name: str, rewrites: Sequence[Rewrite]) -> Limits:
+    terms = eager_terms(build.variant, name, rewrites)
+    return Limits(terms, "exact", build.upstream.references(name))
 
 
 def _upstream(build: Build, name: str, sample: str) -> Side:
@@ -95,8 +101,7 @@ def _drift(build: Build, name: str, sample: str) -> list[Finding]:
             here = upstream.reference(
                 program, upstream.inputs(name, sample), value, upstream.model()
             )
-        there, bounds = upstream.expected(name, sample), eager_bounds(build, name, ())
-        if not hold(build, name, build.result("upstream"), here, there, bounds, "upstream"):
+        if _limits(build, name, ()).compare(here, upstream.expected(name, sample), "").findings:
             yield _DRIFTED
 
     return attempt("run upstream again", diagnose)

@@ -16,9 +16,8 @@ from pytest_edgeconform import progress
 from pytest_edgeconform.checks.compare import Outputs, peaks
 from pytest_edgeconform.checks.findings import Kind, Result
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
+from pytest_edgeconform.conformance.limits import Limits
 from pytest_edgeconform.diagnosis.attempts import gist
-from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.recipes.checks.bounds import Bounds, hold
 
 #: Float32 decides a comparison that would pass with differences this many times as large.
 _ROOM = 2
@@ -35,14 +34,12 @@ class Side:
     in_float64: Callable[[], Outputs]
 
 
-def hold_claim(
-    build: Build, name: str, result: Result, ours: Side, theirs: Side, bounds: Bounds, against: str
-) -> bool:
+def hold_claim(result: Result, ours: Side, theirs: Side, limits: Limits, against: str) -> bool:
     """Add the comparison of two sides to ``result``, and say whether it passed."""
 
     def compared(obtained: Outputs, expected: Outputs) -> Result:
         trial = replace(result, findings=[], measurements=[], notes=[])
-        hold(build, name, trial, obtained, expected, bounds, against)
+        limits.hold(trial, obtained, expected, against)
         return trial
 
     verdict = compared(ours.outputs, theirs.outputs)
@@ -50,9 +47,9 @@ def hold_claim(
         in_doubt = _faults(verdict) == {"compare.values"}
     else:
         in_doubt = bool(_faults(compared(_further(ours.outputs, theirs.outputs), theirs.outputs)))
-    if in_doubt and bounds[0] == "exact":
-        with progress.step(f"comparing {name} in float64"):
-            verdict = _in_float64(build, name, verdict, ours, theirs, compared)
+    if in_doubt and limits.precision == "exact":
+        with progress.step(f"comparing {result.subject} in float64"):
+            verdict = _in_float64(limits, verdict, ours, theirs, compared)
     result.findings += verdict.findings
     result.measurements += verdict.measurements
     result.notes += verdict.notes
@@ -60,8 +57,7 @@ def hold_claim(
 
 
 def _in_float64(
-    build: Build,
-    name: str,
+    limits: Limits,
     first: Result,
     ours: Side,
     theirs: Side,
@@ -70,7 +66,7 @@ def _in_float64(
     """The verdict in float64, or ``first`` where that has no say."""
     try:
         expected = _like(theirs.in_float64(), theirs.outputs)
-        scales = peaks([theirs.outputs]) | build.upstream.survey(name)[0]
+        scales = peaks([theirs.outputs]) | limits.scales
         if _faults(first) and not _could_be_rounding(
             ours.outputs, theirs.outputs, expected, scales
         ):
