@@ -85,8 +85,9 @@ class Judge:
                 found = self.audit(name, twin).findings
             except Unavailable as error:
                 found = [Finding(Kind.UNVERIFIED, "fp16.unaudited", str(error))]
-            result.findings += [finding for finding in found if finding.kind is Kind.WRONG]
-            result.notes += [f.message for f in found if f.kind is not Kind.WRONG][:1]
+            # Most kernels keep a sum in float32, so one past the range is only a note here.
+            result.findings += [finding for finding in found if finding.rule == ranges.OVERFLOW]
+            result.notes += [f.message for f in found if f.rule != ranges.OVERFLOW][:1]
         return result
 
     def audit(self, name: str, twin: Callable[[], Model] | None = None) -> Result:

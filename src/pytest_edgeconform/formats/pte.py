@@ -10,7 +10,7 @@ A file that ExecuTorch's loader would refuse as corrupt is refused here too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,7 +31,9 @@ from pytest_edgeconform.formats.pte_schemas import PROGRAM
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-_PAYLOADS = {vulkan.DELEGATE: vulkan.read, xnnpack.DELEGATE: xnnpack.read}
+#: By delegate id, the function that reads its payload.
+Payloads = Mapping[str, Callable[[File, Span, str, NamedData], Graph]]
+PAYLOADS: Payloads = {vulkan.DELEGATE: vulkan.read, xnnpack.DELEGATE: xnnpack.read}
 _KERNEL, _DELEGATE, _MOVE, _JUMP, _FREE = range(1, 6)
 _NONE, _TENSOR, _INTEGERS, _TENSORS, _OPTIONAL_TENSORS = 1, 5, 7, 10, 11
 #: The kinds of list that hold value indices, with the type of an index.
@@ -65,14 +67,14 @@ def op_names() -> frozenset[str]:
     return pte_ops.names() | xnnpack.OPS
 
 
-def read(path: Path, data_files: Sequence[Path] = ()) -> Model:
+def read(path: Path, data_files: Sequence[Path] = (), payloads: Payloads = PAYLOADS) -> Model:
     """``details`` lists the kernels under ``operators``, and any ``missing_data`` by key.
 
     It has a ``schema_version`` other than 0, and ``old_constants`` for a file with no segment for
     its constants.
     """
     with mapped(path) as file:
-        program = _Program(file, data_files)
+        program = _Program(file, data_files, payloads)
         methods = {}
         for plan in program.root.tables(1):
             graph = _Method(program, plan).graph()
@@ -104,8 +106,8 @@ def _header(file: File) -> tuple[Span, int]:
 class _Program:
     """What the methods of one file share."""
 
-    def __init__(self, file: File, data_files: Sequence[Path]) -> None:
-        self.file = file
+    def __init__(self, file: File, data_files: Sequence[Path], payloads: Payloads) -> None:
+        self.file, self._payloads = file, payloads
         self.operators: set[str] = set()
         span, base = _header(file)
         self.root = root = file.root(span, b"ET12")
@@ -140,7 +142,7 @@ class _Program:
         places = pick((self._inline, self._segments), reference.scalar(0, "b"), "payload location")
         span = pick(places, reference.scalar(1, "I"), "payload")
         specs = {spec.string(0): spec.blob(1) for spec in table.tables(2)}
-        reader = _PAYLOADS.get(backend)
+        reader = self._payloads.get(backend)
         graph = reader(self.file, span, name, self.data) if reader else None
         return Delegate(backend, span.size, graph, {"compile_specs": specs})
 

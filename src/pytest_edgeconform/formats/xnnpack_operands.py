@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from typing import Any
-from unittest.mock import patch
 
 from pytest_edgeconform.formats import pte, xnnpack
 from pytest_edgeconform.formats.flatbuffer import File, Span, Table, pick
@@ -42,8 +41,7 @@ def with_operands(model: Model) -> Model:
     Each of their nodes has the attributes ``kind`` and ``limits``, besides its own options. Each
     of their inputs and outputs has the detail ``argument``: its place in the delegate's call.
     """
-    with patch.dict(pte._PAYLOADS, {xnnpack.DELEGATE: _read}):
-        return pte.read(model.path, model.data_files)
+    return pte.read(model.path, model.data_files, {**pte.PAYLOADS, xnnpack.DELEGATE: _read})
 
 
 def _read(file: File, span: Span, name: str, data: NamedData) -> Graph:

@@ -61,7 +61,7 @@ class Samples:
         case = (found.artifact, step.inputs, obtained, {**obtained, **step.expected}, step.method)
         original = self._entry.original if result.check == "shipped" else None
         with original.source(found.artifact, step) if original else nullcontext() as source:
-            result.findings += (causes := explain(*case, source))
+            result.findings += (causes := explain(*case, source, tolerances=self._terms.tolerances))
         if reproducer is not None:
             from pytest_edgeconform.diagnosis.reproducer import save
 

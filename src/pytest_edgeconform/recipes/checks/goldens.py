@@ -56,7 +56,7 @@ def external(build: Build, name: str, precision: str, path: Path) -> Result:
     scenarios = {path.name: Scenario([step], "its golden")}
     judge = Judge(artifact, scenarios, golden_terms(build.variant, name))
     result = judge.numbers("golden", path.name, shipped.twin_of(build, name))
-    result.findings += shipped.explained(judge.mismatch(path.name))
+    result.findings += shipped.explained(judge.mismatch(path.name), program.tolerances)
     return shipped.labelled(build, name, precision, result, path.name)
 
 

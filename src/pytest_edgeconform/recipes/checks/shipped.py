@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Picture, Result
+from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.conformance.scenario import Mismatch
 from pytest_edgeconform.diagnosis.attempts import attempt
 from pytest_edgeconform.diagnosis.explain import explain
@@ -123,11 +124,10 @@ def generated(build: Build, name: str, precision: str) -> Result:
     return labelled(build, name, precision, result)
 
 
-def explained(found: Mismatch | None) -> list[Finding]:
+def explained(found: Mismatch | None, tolerances: Sequence[Tolerance] = ()) -> list[Finding]:
     """The causes of a mismatch on inputs that are none of the recipe's samples."""
     if found is None:
         return []
-    step, obtained = found.step, found.obtained
-    return explain(
-        found.artifact, step.inputs, obtained, {**obtained, **step.expected}, step.method
-    )
+    step = found.step
+    case = found.artifact, step.inputs, found.obtained, step.expected, step.method
+    return explain(*case, tolerances=tolerances)
