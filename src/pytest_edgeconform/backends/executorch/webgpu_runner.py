@@ -21,7 +21,7 @@ from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats import pte
-from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
+from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, drivers, vulkan_env
 
 if TYPE_CHECKING:
     from pytest_edgeconform.backends.base import Runner, Settings
@@ -50,8 +50,8 @@ class RealRunner:
 
     def __init__(self, model: Model, executable: Path | None) -> None:
         env = vulkan_env()
-        drivers = env.get("VK_DRIVER_FILES", "").split(os.pathsep)
-        adapter = "WebGPU on " + (" or ".join(Path(d).stem for d in drivers) or "its default GPU")
+        names = dict.fromkeys(manifest.stem for manifest in drivers())
+        adapter = "WebGPU on " + (" or ".join(names) or "its default GPU")
         self._runner = (
             ExecutableRunner(model, executable, adapter=adapter, env=env)
             if executable
