@@ -36,6 +36,7 @@ from pytest_edgeconform.formats import xnnpack as our_xnnpack
 from pytest_edgeconform.profiles.executorch import program_findings
 from tests.executorch_backend.cases import X
 from tests.executorch_backend.programs import Fn, arrays, assert_close, eager, export, lower
+from tests.formats.hub_cache import cached
 
 #: Written by executorch 1.6.0: ``y = gelu(linear(x, arange(16).view(4, 4) / 16), "tanh")`` and
 #: ``y.clamp(0, inf)``, as the methods ``gpu``, ``xnn`` and ``cpu``.
@@ -195,6 +196,14 @@ def test_a_data_file_is_found_beside_the_program(separate, tmp_path):
     data.write_bytes(data.read_bytes()[:-200])
     with pytest.raises(FormatError, match=r"\.ptd is truncated or corrupt"):
         reader.read(path)
+
+
+@pytest.mark.parametrize("xet", [True, False])
+def test_a_data_file_is_found_in_a_hub_cache(separate, tmp_path, xet):
+    path, data = write_apart(separate, tmp_path, tmp_path)
+    data = cached(tmp_path / "hub", data.name, data.read_bytes())
+    model = reader.read(cached(tmp_path / "hub", path.name, path.read_bytes(), xet=xet))
+    assert model.data_files == (data,)
 
 
 def test_a_data_file_elsewhere_is_read_only_if_it_is_named(separate, tmp_path):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.errors import FormatError, Unavailable
 from pytest_edgeconform.formats.files import first_bytes
+from pytest_edgeconform.formats.neighbours import is_beside
 from pytest_edgeconform.names import remember
 
 if TYPE_CHECKING:
@@ -185,11 +186,9 @@ class Storage:
 
     def _locate(self, location: str) -> tuple[Path, int]:
         file, written = self._path.parent / location, PureWindowsPath(location)
-        # A model that is itself a link, as in a download cache, has its data beside its target.
-        homes = (self._path.parent.resolve(), self._path.resolve().parent)
         try:
             inside = not written.anchor and ".." not in written.parts
-            inside = inside and any(map(file.resolve().is_relative_to, homes))
+            inside = inside and is_beside(file, self._path)
         except (OSError, RuntimeError, ValueError) as error:
             raise FormatError(f"{self._path} has external data at {location!r}: {error}") from None
         if not inside:

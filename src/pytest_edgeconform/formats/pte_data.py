@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table, mapped, pick
+from pytest_edgeconform.formats.neighbours import is_beside
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -138,8 +139,7 @@ class NamedData:
     def _neighbours(self) -> list[Path]:
         folder, twin = self._path.parent, self._path.with_suffix(".ptd")
         files = [twin] if twin.is_file() else sorted(folder.glob("*.ptd"))
-        homes = (folder.resolve(), self._path.resolve().parent)
-        return [file for file in files if file.is_file() and file.resolve().parent in homes]
+        return [file for file in files if file.is_file() and is_beside(file, self._path)]
 
 
 def _absent(path: Path, key: str) -> Array:

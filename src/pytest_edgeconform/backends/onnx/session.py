@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime
 
 from pytest_edgeconform.errors import Unavailable
+from pytest_edgeconform.worker.vulkan import device_in, log_devices
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -33,10 +36,12 @@ class Session:
 
     def adapter(self) -> str:
         provider = "CPU provider"
-        for device in self._devices:
-            hardware = device.device.type == onnxruntime.OrtHardwareDeviceType.GPU
-            where = f"{device.device.vendor} GPU".strip() if hardware else "software Vulkan"
-            provider = f"WebGPU provider {device.ep_metadata['version']} on {where}"
+        if self._devices:
+            # The provider's list of devices says what the machine has, not what it computes on.
+            # A worker's stderr is a file, in which the Vulkan loader has named that device.
+            log = os.pread(2, os.fstat(2).st_size, 0).decode(errors="replace")
+            version = self._devices[0].ep_metadata["version"]
+            provider = f"WebGPU provider {version} on {device_in(log)}"
         return f"ONNX Runtime {onnxruntime.__version__}, {provider}"
 
     def load(
@@ -59,8 +64,7 @@ class Session:
             options.add_provider_for_devices(self._devices, {})
         providers = None if self._devices else ["CPUExecutionProvider"]
         self._session = None
-        # With fallback on, a provider that fails is silently replaced by the CPU's.
-        self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
+        self._session = _open(model, options, providers)
         if not self._devices:
             return []
         return [
@@ -76,6 +80,7 @@ class Session:
     def _register_webgpu(self) -> None:
         import onnxruntime_ep_webgpu as plugin
 
+        log_devices()
         onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
         devices = onnxruntime.get_ep_devices()
         self._devices = [device for device in devices if device.ep_name == plugin.get_ep_name()][:1]
@@ -88,3 +93,19 @@ class Session:
         answer = self.run({"x": np.array(_KNOWN_INPUT, np.float32)})[0].tolist()
         if answer != _KNOWN_ANSWER:
             raise Unavailable(f"the known-answer program gave {answer}, expected {_KNOWN_ANSWER}")
+
+
+def _open(model: str | Path | bytes, options: Any, providers: list[str] | None) -> Any:
+    def session(source: str | Path | bytes) -> Any:
+        # With fallback on, a provider that fails is silently replaced by the CPU's.
+        return onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
+
+    try:
+        return session(model)
+    except Exception as error:
+        if isinstance(model, bytes) or "escapes model directory" not in str(error):
+            raise
+    from pytest_edgeconform.backends.onnx.plain_folder import without_links
+
+    with without_links(Path(model)) as plain:
+        return session(plain)
