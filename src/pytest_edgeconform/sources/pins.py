@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import glob
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from pytest_edgeconform import progress
-from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, install_hint
+from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError
 from pytest_edgeconform.formats.files import sha256_of
+from pytest_edgeconform.sources import hub
 from pytest_edgeconform.sources.hashing import verify
+from pytest_edgeconform.sources.licences import Card, allows, contradicts
 
 _CARD = "README.md"
-#: What ``pin_for`` pins: configuration, tokenizers and safetensors weights.
-_LOADED = (".json", ".safetensors", ".txt", ".model")
+#: What ``pin_for`` pins: configuration, tokenizers, chat templates and safetensors weights.
+_LOADED = (".json", ".safetensors", ".txt", ".model", ".spm", ".tiktoken", ".codes", ".jinja")
+#: The weights, whole or in shards, that it pins in a folder with no safetensors.
+_PICKLED = ("pytorch_model*.bin", "diffusion_pytorch_model*.bin")
 
 
 class LicenceRefused(EdgeError):
@@ -32,7 +36,7 @@ class Pin:
     #: Each file with its hash; ``None`` pins a file by the commit alone.
     sha256: Mapping[str, str | None]
     #: ``"none"`` if the repo states none. Default: what its model card says. The card, where
-    #: it states a licence, must agree.
+    #: it states a licence, must agree. Several are written ``"mit and apache-2.0"``.
     licence: str | None = None
 
     def __post_init__(self) -> None:
@@ -50,16 +54,7 @@ class Pin:
 
         A loader is given that folder, so it cannot read a file that is not pinned.
         """
-        if self.licence is not None:
-            self._allow(self.licence, licences)
-        stated = self._card_licence(local)
-        if stated is not None or self.licence is None:
-            self._allow(stated or "none", licences)
-        if stated and self.licence and _contradicts(self.licence, stated):
-            raise LicenceRefused(
-                f"the pin of {self.repo} gives the licence {self.licence}, but its model card "
-                f"says {stated}; correct the pin, or leave its licence out"
-            )
+        self._check_licence(local, licences)
         for name, expected in self.sha256.items():
             path = self._file(name, local)
             verify(path, expected, f"{name} of {self.repo}")
@@ -71,23 +66,47 @@ class Pin:
         licence = self.licence or "as on the model card"
         return {"repo": self.repo, "revision": self.revision, "files": files, "licence": licence}
 
-    def _allow(self, licence: str, licences: Sequence[str]) -> None:
-        if licence.lower() not in map(str.lower, licences):
+    def _check_licence(self, local: Path | None, licences: Sequence[str]) -> None:
+        if self.licence is not None:
+            self._allow(self.licence, licences)
+        card = self._card(local)
+        # A recipe may allow a licence by its own name, or as "other".
+        stated = card.listed if allows(licences, card.listed) else card.named
+        if stated != "none" or self.licence is None:
+            self._allow(stated, licences)
+        if (
+            self.licence
+            and contradicts(self.licence, stated)
+            and contradicts(self.licence, card.named)
+        ):
             raise LicenceRefused(
-                f"the licence of {self.repo} is {licence}, and the recipe allows only "
-                f"{', '.join(licences)}; choose other weights, or add it to Recipe.licences"
+                f"the pin of {self.repo} gives the licence {self.licence}, but its model card "
+                f"says {card.named}; correct the pin, or leave its licence out"
             )
 
-    def _card_licence(self, local: Path | None) -> str | None:
-        """What the model card states, or ``None`` if it states nothing or there is none."""
+    def _allow(self, licence: str, licences: Sequence[str]) -> None:
+        if allows(licences, licence):
+            return
+        fault, remedy = f"the licence of {self.repo} is {licence}", "add it to Recipe.licences"
+        if licence == "none":
+            fault += " (no model card states one)"
+            remedy = (
+                'give the Pin the licence that its authors state, or add "none" to Recipe.licences'
+            )
+        raise LicenceRefused(
+            f"{fault}, and the recipe allows only {', '.join(licences)}; "
+            f"choose other weights, or {remedy}"
+        )
+
+    def _card(self, local: Path | None) -> Card:
         try:
-            return _licence_in(self._file(_CARD, local))
+            return Card.read(self._file(_CARD, local))
         except Unavailable as error:
-            if local is not None:
-                return None
+            if local is not None or hub.lacks(self.repo, self.revision, _CARD, error.__cause__):
+                return Card()
             # Offline, a declared licence stands for files that were downloaded without their card.
-            if _lacked_by_repo(error.__cause__) or (self.licence is not None and self._cached()):
-                return None
+            if self.licence is not None and self._cached():
+                return Card()
             raise
 
     def _cached(self) -> bool:
@@ -101,75 +120,49 @@ class Pin:
             if not (local / name).is_file():
                 raise Unavailable(f"the folder {local}, given for {self.repo}, has no {name}")
             return local / name
-        hub = _hub()
+        download = hub.client().hf_hub_download
         try:
             with progress.step(f"downloading {name} of {self.repo}"):
                 return Path(
-                    hub.hf_hub_download(
-                        self.repo, name, revision=self.revision, local_files_only=cached_only
-                    )
+                    download(self.repo, name, revision=self.revision, local_files_only=cached_only)
                 )
         except Exception as error:
             raise Unavailable(
                 f"cannot get {name} of {self.repo} from the hub or its local cache "
-                f"({_gist(error)})\n"
+                f"{hub.explain(error, self.repo)}\n"
                 f"  remedy: name a folder that holds it with --edge-snapshot {self.repo}=DIR"
             ) from error
 
 
 def pin_for(repo: str, revision: str = "main") -> Pin:
-    """Download a repo's current configuration and weights, and return their full pin."""
-    hub = _hub()
+    """Download a repo's current configuration, tokenizers and weights, and return their full pin.
+
+    Subfolders and every shard are included. ``revision`` is a branch, a tag or a commit.
+    """
+    wanted = [f"*{suffix}" for suffix in _LOADED]
+    root = _snapshot(repo, revision, wanted)
+    files = [path for path in root.rglob("*") if path.suffix in _LOADED and path.is_file()]
+    safe = {path.parent for path in files if path.suffix == ".safetensors"}
+    pickled: list[Path] = []
+    if rest := {root, *(path.parent for path in files)} - safe:
+        places = [Path(glob.escape(str(folder.relative_to(root)))) for folder in rest]
+        more = [(place / name).as_posix() for place in places for name in _PICKLED]
+        _snapshot(repo, root.name, wanted + more)
+        pickled = [path for folder in rest for name in _PICKLED for path in folder.glob(name)]
+    if not safe and not pickled:
+        raise UsageError(
+            f"{repo} has no safetensors weights and no pytorch_model.bin; write its pin by hand"
+        )
+    hashes = {p.relative_to(root).as_posix(): sha256_of(p) for p in sorted(files + pickled)}
+    card = Card.read(root / _CARD) if (root / _CARD).exists() else Card()
+    return Pin(repo, root.name, hashes, card.named)
+
+
+def _snapshot(repo: str, revision: str, patterns: list[str]) -> Path:
+    """The folder of the commit in the hub's cache, with the card and the files that match."""
+    download = hub.client().snapshot_download
     try:
         with progress.step(f"downloading {repo}"):
-            wanted = [_CARD, *(f"*{suffix}" for suffix in _LOADED)]
-            folder = Path(
-                hub.snapshot_download(
-                    repo, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]
-                )
-            )
+            return Path(download(repo, revision=revision, allow_patterns=[_CARD, *patterns]))
     except Exception as error:
-        raise Unavailable(f"cannot get {repo} from the hub ({_gist(error)})") from error
-    files = {p.name: sha256_of(p) for p in sorted(folder.iterdir()) if p.suffix in _LOADED}
-    if not any(name.endswith(".safetensors") for name in files):
-        raise UsageError(f"{repo} has no safetensors weights; write its pin by hand")
-    licence = _licence_in(folder / _CARD) if (folder / _CARD).exists() else None
-    return Pin(repo, folder.name, files, licence or "none")
-
-
-def _contradicts(declared: str, stated: str) -> bool:
-    """A card may name several licences or only a family, such as ``bsd``. ``none`` claims none."""
-    declared, stated = declared.lower(), stated.lower()
-    if declared in ("none", stated) or stated in ("other", "unknown"):
-        return False
-    return not any(f"{declared}-".startswith(f"{one}-") for one in stated.split(" and "))
-
-
-def _lacked_by_repo(error: BaseException | None) -> bool:
-    """Whether the hub answered that the repo has no such file, as opposed to not answering."""
-    errors = _hub().errors
-    return isinstance(error, errors.EntryNotFoundError) and not isinstance(
-        error, errors.LocalEntryNotFoundError
-    )
-
-
-def _licence_in(card: Path) -> str | None:
-    hub = _hub()
-    try:
-        licence = (hub.metadata_load(card) or {}).get("license")
-    except Exception as error:
-        raise EdgeError(f"cannot read the model card {card} ({_gist(error)})") from error
-    return " and ".join(licence) if isinstance(licence, list) else licence
-
-
-def _gist(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-
-
-def _hub() -> Any:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise Unavailable(f"pins need huggingface_hub: {install_hint('recipes')}") from error
-    return huggingface_hub
+        raise Unavailable(f"cannot get {repo} from the hub {hub.explain(error, repo)}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +20,35 @@ class WeightsError(EdgeError):
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """A ``.safetensors`` file, or a PyTorch checkpoint that holds only tensors and plain data."""
+    """A ``.safetensors`` file, or a PyTorch checkpoint that holds only tensors and plain data.
+
+    A sharded checkpoint is named by its index, such as ``model.safetensors.index.json``.
+    """
+    if not Path(path).name.endswith(".index.json"):
+        return _read_file(path)
+    state: dict[str, Any] = {}
+    for shard in _shards(Path(path)):
+        part = _read_file(shard)
+        if twice := sorted(state.keys() & part.keys()):
+            raise WeightsError(f"two shards of {path} hold {twice[0]}; {shard.name} is one")
+        state |= part
+    return state
+
+
+def _shards(index: Path) -> list[Path]:
+    try:
+        names = sorted(map(Path, set(json.loads(index.read_bytes())["weight_map"].values())))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise WeightsError(f"cannot read the weight_map of {index}: {error}") from error
+    for name in names:
+        if name.is_absolute() or ".." in name.parts:
+            raise WeightsError(f"{index} names the shard {name}, which is outside its folder")
+        if not (index.parent / name).is_file():
+            raise WeightsError(f"{index} names the shard {name}, which is missing or not pinned")
+    return [index.parent / name for name in names]
+
+
+def _read_file(path: str | Path) -> dict[str, Any]:
     import safetensors.torch
     import torch
 
