@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,8 +53,13 @@ def edge_snapshot(edge_build: Build) -> Path | None:
 
 @pytest.fixture(scope="class")
 def edge_sample(edge_case: Case) -> Any:
-    """Each of the program's samples, as the recipe gives it."""
-    return edge_case.variant.samples(edge_case.variant.program(edge_case.program))[edge_case.sample]
+    """Each of the program's samples, as a copy that the test may change."""
+    variant = edge_case.variant
+    sample = variant.samples(variant.program(edge_case.program))[edge_case.sample]
+    try:
+        return copy.deepcopy(sample)
+    except (TypeError, RuntimeError):  # It holds something like a lock or an open file.
+        return sample
 
 
 @pytest.fixture(scope="class")

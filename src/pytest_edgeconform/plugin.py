@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import inspect
 from collections.abc import Generator
 from functools import partial
 from pathlib import Path
@@ -73,7 +74,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_pycollect_makeitem(collector: pytest.Collector) -> Generator[None, Any, Any]:
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: object
+) -> Generator[None, Any, Any]:
+    function = getattr(obj, "__func__", obj) if isinstance(obj, staticmethod | classmethod) else obj
+    if inspect.isfunction(function) and collector.istestfunction(obj, name):
+        marks = [*getattr(function, "pytestmark", ()), *collector.iter_markers("edge")]
+        # A test of a recipe counts towards its release even if it asks for none of our fixtures.
+        if any(mark.name == "edge" and "recipe" in mark.kwargs for mark in marks):
+            pytest.mark.usefixtures(CASE)(function)
     made = yield
     if made and isinstance(made, list) and CASE in getattr(made[0], "fixturenames", ()):
         return _suites(collector.config).admit(made)

@@ -33,6 +33,7 @@ def program_with(fields):
         (changed(notes="{'resize': object()}"), "cannot be written as JSON"),
         (changed(notes="lambda szie: {}"), "missing a required argument: 'szie'"),
         (changed(params=SIZE, notes="lambda sise=224: {}"), "did you mean 'size'"),
+        (changed(params=SIZE, notes="lambda sise=(2, 8): {}"), "did you mean 'size'"),
         (changed(params=SIZE, load="lambda *, szie=224: Net()"), "did you mean 'size'"),
         (changed(rewrites="lambda backnd='webgpu': []"), "did you mean 'backend'"),
         (program_with("feed=lambda x, snapshots=None: x"), "did you mean 'snapshot'"),
@@ -72,7 +73,7 @@ def test_a_default_that_is_meant_is_kept(project):
             load=Wide,
             notes=partial(notes, side=3),
             samples=lambda size, side=2: {"one": sample(side)},
-            programs=[replace(program, feed=lambda x, i=0: x)],
+            programs=[replace(program, feed=lambda x, i=0, side=2: x)],
         )
     """)
     project.run("-k", "test_exported").assert_healthy()

@@ -83,7 +83,7 @@ EDITS = {
     "model.norm.forward = lambda x: x": "norm.forward",
     "model.scale = 2.0": "scale",
     "model.config.offset = 1.0": "config.offset",
-    "model.norm.register_forward_hook(lambda m, a, y: y * 2)": "the values of norm",
+    "model.norm.register_forward_hook(lambda m, a, y: y * 2)": "norm.hooks[0]",
 }
 
 
@@ -201,7 +201,8 @@ def test_a_rewrite_may_register_a_function_under_a_new_name(project):
 def test_a_module_that_edits_upstream(project, body, place):
     write(project, as_module(body))
     only = "test_" if "eps" in body else "test_exported"
-    run = refused(project, f"the module of net edits upstream: it changes {place}", "-k", only)
+    run = refused(project, f"edits upstream: it changes {place}", "-k", only)
+    assert "the module of net" in run.text
     assert "Make the change in a rewrite" in run.text
 
 

@@ -1,31 +1,26 @@
 """Catches a recipe's function that edits the upstream model that it is given.
 
-A model may change its own state while it runs, as when it caches a table. So everything is
-compared up to the moment at which it first runs, and afterwards only what running never changes.
+Behaviour decides: each call that the function makes into the model is repeated on an untouched
+twin, and must give the same. The state is compared too, to name the edit and to find one that no
+call shows. What the twin changes as well, such as a cache, is the model's own doing.
 """
 
 from __future__ import annotations
 
-import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from types import FrameType
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.recipes.shared import shared_by
-from pytest_edgeconform.rewrites.record import tensors_in
+from pytest_edgeconform.recipes.twin import PATH, Twin
 
-#: Holds a module's path, by which a copy of it is known too.
-_PATH = "_edgeconform_path"
-_TORCH_OWN = set(vars(nn.Module())) - {"training"} | {_PATH}
+_TORCH_OWN = set(vars(nn.Module())) - {"training"} | {PATH}
 #: Settings of transformers that choose what a model returns, and not what it computes.
 _FORM_ONLY = {
     "return_dict",
@@ -35,7 +30,6 @@ _FORM_ONLY = {
     "torchscript",
 }
 _SCALAR = bool | int | float | str | torch.dtype | None
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _DEPTH = 3
 _SHOWN = 3
 
@@ -48,49 +42,44 @@ class Edited(UsageError):
 
 
 class Watch:
-    """Keeps watch on ``model``, whose modules it marks with their paths."""
+    """Keeps watch on ``model``, on which none of the recipe's functions may have been called."""
 
     def __init__(self, model: nn.Module) -> None:
         self.model, self._modules = model, dict(model.named_modules())
         for path, module in self._modules.items():
-            vars(module)[_PATH] = path
-        self._own = {id(module) for module in self._modules.values()}
+            vars(module)[PATH] = path
+        self._shared = shared_by(model)
         self._sums = WeakTensorKeyDictionary()
         self._seen: set[str] = set()
+        #: The places that the model itself changes as it runs.
+        self._own: set[str] = set()
+        #: What has been given a value where it had none. It may be harmless, so calls decide.
+        self._doubts: list[str] = []
+        self._mark()
+        self._twin = Twin(self._modules, self._since_mark)
 
     @contextmanager
-    def unedited(self, what: str) -> Iterator[None]:
-        """Raise if the block edits the model. ``what`` names the function that it calls."""
-        shared, states, hooks = shared_by(self.model), self._states(), self._hooks()
-        ran = False
-        found: list[str] = []
+    def unedited(self, what: str, *, copies: bool = False, setters: bool = True) -> Iterator[None]:
+        """Raise if the block edits the model. ``what`` names the function that it calls.
 
-        def check(*, strict: bool) -> None:
-            if strict:
-                found.extend(shared.restore(outside))
-                for path, table, key in self._hooks() - hooks:
-                    given = getattr(self._modules[path], table)
-                    given[key] = partial(_only_looking, given[key], what, path)
-            for path, now in self._states().items():
-                found.extend(_changes(path, self._modules[path], states[path], now, strict))
-
-        def at_first_run(module: nn.Module, _: object) -> None:
-            nonlocal ran
-            if not ran and id(module) in self._own:
-                ran = True
-                check(strict=not self._in_own_method())
-
-        with register_module_forward_pre_hook(at_first_run):
-            outside = shared.state()
+        Only its first call is watched, unless there is a doubt. The keywords are those of
+        ``Twin.repeating``.
+        """
+        if what in self._seen and not self._doubts:
             yield
-            # A write through ``.data`` or numpy leaves no trace but the values. Reading all of
-            # those is slow, so it is done at each function's first call.
-            if what not in self._seen:
-                self._seen.add(what)
-                self._sums.clear()
-            check(strict=not ran)
-        if found:
-            _refuse(what, found)
+            return
+        self._seen.add(what)
+        self._mark()
+        with self._twin.repeating(copies=copies, setters=setters) as differing:
+            yield
+        # A write through ``.data`` or numpy leaves no trace but the values.
+        self._sums.clear()
+        changes = self._since_mark()
+        self._own.update(self._twin.ask())
+        if edits := self._edits(changes):
+            _refuse(what, edits)
+        if differing:
+            _refuse(what, [*self._doubts, *(f"the values of {call}" for call in differing)])
 
     def require_true_copies(self, what: str, built: nn.Module) -> None:
         """Raise if ``built`` holds a copy of one of the model's modules that differs from it."""
@@ -98,46 +87,40 @@ class Watch:
         for part in built.modules():
             if self._is_rebuilt(part):
                 for path, module in part.named_modules():
-                    vars(module).setdefault(_PATH, path)
+                    vars(module).setdefault(PATH, path)
         for part in built.modules():
-            path = vars(part).get(_PATH)
-            if isinstance(path, str) and path in self._modules and id(part) not in self._own:
-                original = self._modules[path]
-                ours, theirs = (self._state(each) for each in (original, part))
-                found += _changes(path, original, ours, theirs, strict=True)
-                for table in _HOOKS:
-                    hooks = getattr(part, table)
-                    for key in hooks.keys() - getattr(original, table).keys():
-                        hooks[key] = partial(_only_looking, hooks[key], what, path)
+            path = vars(part).get(PATH, "")
+            if PATH in vars(part) and (original := self._modules.get(path, part)) is not part:
+                changes = _changes(path, original, self._state(original), self._state(part))
+                found += self._edits(changes)
         if found:
             _refuse(what, found, "its copy of upstream")
 
+    def _edits(self, changes: dict[str, bool]) -> list[str]:
+        """Those of ``changes`` that are edits beyond doubt."""
+        foreign = [place for place in changes if place not in self._own]
+        self._doubts += foreign
+        return [place for place in foreign if changes[place]]
+
     def _is_rebuilt(self, part: nn.Module) -> bool:
         """Whether it is a second instance of the model's own class, of the same build."""
-        same_class = type(part) is type(self.model) and not _is_torch_layer(part)
+        of_torch = type(part).__module__.startswith("torch.nn.modules.")
+        same_class = type(part) is type(self.model) and not of_torch
         return same_class and part.state_dict().keys() == self.model.state_dict().keys()
 
-    def _in_own_method(self) -> bool:
-        """Whether a method of the model, such as ``generate``, led to the forward that begins."""
-        frame: FrameType | None = sys._getframe()
-        while frame:
-            ours = id(frame.f_locals.get("self")) in self._own
-            if ours and frame.f_globals.get("__name__") != nn.Module.__module__:
-                return True
-            frame = frame.f_back
-        return False
-
-    def _hooks(self) -> set[tuple[str, str, int]]:
-        return {
-            (path, table, key)
-            for path, module in self._modules.items()
-            for table in _HOOKS
-            for key in getattr(module, table)
-        }
-
-    def _states(self) -> dict[str, State]:
+    def _mark(self) -> None:
         described: dict[int, State] = {}
-        return {path: self._state(module, described) for path, module in self._modules.items()}
+        self._outside = self._shared.state()
+        self._states = {path: self._state(one, described) for path, one in self._modules.items()}
+
+    def _since_mark(self) -> dict[str, bool]:
+        """The places that have changed, as ``_changes`` gives them. It sets a new mark."""
+        found = {change.place: True for change in self._shared.changes(self._outside)}
+        before = self._states
+        self._mark()
+        for path, now in self._states.items():
+            found |= _changes(path, self._modules[path], before[path], now)
+        return found
 
     def _state(self, module: nn.Module, described: dict[int, State] | None = None) -> State:
         """``described`` holds the objects that many modules share, such as a configuration."""
@@ -149,8 +132,9 @@ class Watch:
                 described[id(value)] = dict(self._flattened(value, "", _DEPTH))
             state |= {name + key: leaf for key, leaf in described[id(value)].items()}
         for name, child in module._modules.items():
-            state[name] = None if child is None else (type(child), vars(child).get(_PATH))
-        return state
+            state[name] = None if child is None else (type(child), vars(child).get(PATH))
+        hooks = len(module._forward_hooks) + len(module._forward_pre_hooks)
+        return state | {f"hooks[{n}]": True for n in range(hooks)}
 
     def _flattened(self, value: Any, key: str, depth: int) -> Iterator[tuple[str, Any]]:
         if isinstance(value, _SCALAR):
@@ -158,7 +142,7 @@ class Watch:
         elif isinstance(value, Tensor):
             yield key, (value.dtype, value.shape, self._sum(value))
         elif isinstance(value, nn.Module):
-            yield key, (type(value), vars(value).get(_PATH))
+            yield key, (type(value), vars(value).get(PATH))
         elif callable(value):
             function = getattr(value, "func", getattr(value, "__func__", value))
             yield key, getattr(function, "__code__", getattr(function, "__name__", type(value)))
@@ -185,34 +169,16 @@ class Watch:
         return int(known[1])
 
 
-def _is_torch_layer(module: nn.Module) -> bool:
-    return type(module).__module__.startswith("torch.nn.modules.")
-
-
-def _changes(path: str, module: nn.Module, then: State, now: State, strict: bool) -> Iterator[str]:
-    for key in [*then, *(key for key in now if key not in then)]:
-        if then.get(key) == now.get(key):
-            continue
-        name = key.partition(".")[0]
-        inherited = getattr(type(module), name, None)
-        # Running a model changes none of these.
-        fixed = name in module._parameters or name in module._modules or callable(inherited)
-        # ``weight_norm`` and its like work a layer's weight out anew for each run.
-        fixed |= _is_torch_layer(module) and name != "weight" and not name.startswith("_")
-        # A method that fills a cache makes a value where there was none.
-        filled = then.get(key) is None and not isinstance(now.get(key), str) and inherited is None
-        if fixed or (strict and not filled):
-            yield f"{path}.{key}".lstrip(".")
-
-
-def _only_looking(hook: Callable[..., Any], what: str, path: str, *args: Any) -> None:
-    """Call a hook that one of the recipe's functions added, which may record but not change."""
-    tensors = [tensor for tensor in tensors_in(args[1:]) if not tensor.is_inference()]
-    versions = [tensor._version for tensor in tensors]
-    result = hook(*args)
-    handed_back = result is None or any(result is given for given in args[1:])
-    if not handed_back or versions != [tensor._version for tensor in tensors]:
-        _refuse(what, [f"the values of {path or 'the model'}, with a hook"])
+def _changes(path: str, module: nn.Module, then: State, now: State) -> dict[str, bool]:
+    """The places that differ, each with whether it had a value before."""
+    found = {}
+    for key in then | now:
+        if then.get(key) != now.get(key):
+            name = key.partition(".")[0]
+            inherited = getattr(type(module), name, None) is not None
+            had = then.get(key) is not None or (key == name and inherited)
+            found[f"{path}.{key}".lstrip(".")] = had or name in module._parameters
+    return found
 
 
 def _refuse(what: str, places: list[str], model: str = "upstream") -> NoReturn:

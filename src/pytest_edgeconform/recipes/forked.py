@@ -15,9 +15,12 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
 
 import msgspec
 import torch
@@ -27,6 +30,8 @@ from pytest_edgeconform.checks.findings import Finding, Refused
 from pytest_edgeconform.errors import EdgeError
 
 _LOG_LINES = 40
+_STUCK_SECONDS = 3
+_SUBMIT = ThreadPoolExecutor.submit
 
 
 class LoweringFailed(EdgeError):
@@ -117,6 +122,8 @@ def detach(parent: int, log: Path) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     # OpenMP's threads do not survive a fork; asking for one keeps clear of them.
     torch.set_num_threads(1)
+    torch.set_num_threads = lambda _: None  # type: ignore[assignment]
+    ThreadPoolExecutor.submit = _submit  # type: ignore[method-assign, assignment]
     stream = log.open("w", buffering=1, encoding="utf-8", errors="replace")
     for descriptor in (1, 2):
         os.dup2(stream.fileno(), descriptor)
@@ -124,7 +131,29 @@ def detach(parent: int, log: Path) -> None:
     logging.basicConfig(stream=stream, force=True)
 
 
+def _submit(pool: ThreadPoolExecutor, /, *args: Any, **keywords: Any) -> Future[Any]:
+    """Have a pool from before the fork start new threads, because its own are gone."""
+    if not all(thread.is_alive() for thread in pool._threads):
+        vars(pool).update(
+            _threads=set(), _idle_semaphore=threading.Semaphore(0), _work_queue=SimpleQueue()
+        )
+    return _SUBMIT(pool, *args, **keywords)
+
+
 def _end_with(parent: int) -> None:
+    moving = time.monotonic()
     while os.getppid() == parent:
         time.sleep(0.2)
+        frames = sys._current_frames()
+        frame = frames[threading.main_thread().ident or 0]
+        waits = frame.f_code is threading.Condition.wait.__code__
+        if not (waits and len(frames) == 2 and frame.f_locals["timeout"] is None):
+            moving = time.monotonic()
+        elif time.monotonic() - moving > _STUCK_SECONDS:
+            traceback.print_stack(frame, limit=6)
+            print(
+                "This waits for a thread that was started before the process was forked, and so "
+                "is gone. Start the thread or the pool in the function that uses it."
+            )
+            break
     os.killpg(0, signal.SIGKILL)

@@ -19,6 +19,10 @@ T = TypeVar("T")
 #: What a recipe's functions are passed besides its parameters.
 _RESERVED = ("backend", "standin", "snapshot", "code")
 _SIMPLE = bool | int | float | str | Path | None
+#: The rows and the columns of a keyboard, and then letters that sound alike.
+_NEIGHBOURS = (
+    "qwertyuiop asdfghjkl zxcvbnm qaz wsx edc rfv tgb yhn ujm ik ol zsck iyeiaeoa dt bp fv gj"
+)
 
 
 def list_of(kind: type[T], value: Any, what: str) -> list[T]:
@@ -48,8 +52,10 @@ def check_defaults(
             continue
         for meant in unnamed:
             # ``sizes=(1, 2)`` is no stand-in for a ``size`` that is one number.
-            compound = meant in params and not isinstance(params[meant], _SIMPLE)
-            if _is_slip(name, meant) and (compound or isinstance(parameter.default, _SIMPLE)):
+            plural = name == f"{meant}s" and not isinstance(parameter.default, _SIMPLE)
+            if plural and isinstance(params.get(meant), _SIMPLE):
+                continue
+            if _is_slip(name, meant):
                 title = getattr(getattr(function, "func", function), "__name__", function)
                 raise UsageError(
                     f"{title} has the parameter {name!r}, which the recipe does not pass, so it "
@@ -65,6 +71,10 @@ def _is_slip(written: str, meant: str) -> bool:
     edits = sum(max(b - a, d - c) for step, a, b, c, d in steps if step != "equal")
     if len(other) > 2 and sorted(one) == sorted(other) and edits <= 2:
         return True
+    swapped = [a + b for a, b in zip(one, other, strict=False) if a != b]
+    if len(one) == len(other) < 6 and len(swapped) == 1:
+        # ``side`` is another word than ``size``, and no finger or ear turns one into the other.
+        return len(one) > 3 and (swapped[0] in _NEIGHBOURS or swapped[0][::-1] in _NEIGHBOURS)
     # Most short names are one letter from some other name.
     return edits <= (0 if max(len(one), len(other)) < 4 else 1 if len(other) < 8 else 2)
 

@@ -26,6 +26,7 @@ from pytest_edgeconform.errors import EdgeError, UsageError
 from pytest_edgeconform.recipes.edits import Edited
 from pytest_edgeconform.recipes.forked import detach, log_tail
 from pytest_edgeconform.recipes.functions import Functions
+from pytest_edgeconform.recipes.patches import Loads
 from pytest_edgeconform.recipes.reference import Reference
 from pytest_edgeconform.recipes.variant import Variant
 
@@ -36,7 +37,7 @@ class Pristine:
     """This process as it was at ``freeze``, from which each of ``variants`` can be loaded."""
 
     def __init__(self, variants: Iterable[Variant]) -> None:
-        self.variants = list(variants)
+        self.variants, self.loads = list(variants), Loads()
         self._frozen: tuple[multiprocessing.process.BaseProcess, Connection] | None = None
 
     def freeze(self) -> None:
@@ -116,7 +117,7 @@ class ReferenceProcess:
                 raise self._end(f"it took more than {self._timeout:g} s (--edge-timeout)")
             value, error = pickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError):
-            raise self._end("its process crashed, or ran out of memory") from None
+            raise self._end("its process crashed, got stuck or ran out of memory") from None
         # After an edit the model is another, so no later answer could be trusted.
         if isinstance(error, Edited):
             self._ended = error

@@ -10,8 +10,9 @@ import torch
 
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.edits import Watch
-from pytest_edgeconform.recipes.functions import Functions
+from pytest_edgeconform.recipes.functions import Functions, takes
 from pytest_edgeconform.recipes.once import once
+from pytest_edgeconform.recipes.patches import require_unpatched
 from pytest_edgeconform.recipes.recipe import Program
 from pytest_edgeconform.recipes.rewriting import rewritten
 from pytest_edgeconform.rewrites.wide import in_float64
@@ -43,25 +44,37 @@ class Reference:
     ) -> dict[str, Array]:
         """The outputs of the program ``name``; in float64 if ``wide``."""
         program = self._variant.program(name)
+        require_unpatched(self._model)
+        if isinstance(sample, Named):
+            self._prepare(name, sample.name)
         sample = self._sample(program, sample)
         if wide:
             model = rewritten(self._model, (), wide=True)
             with in_float64():
                 return self._functions.outputs(program, model, tensors.widened(inputs), sample)
         if program.reference:
-            with self._watch().unedited(f"the reference of {name}"):
+            # An edited copy could hide the same edit by ``module``.
+            with self._watch().unedited(f"the reference of {name}", copies=bool(program.module)):
                 return self._functions.outputs(program, self._model, inputs, sample)
         if program.module:
             return self._through_module(program, inputs)
         return self._functions.outputs(program, self._model, inputs, sample)
 
+    @once
+    def _prepare(self, name: str, sample: str) -> None:
+        """Repeat a ``feed`` that ran in the tests' process, which may store things on a sample."""
+        program = self._variant.program(name)
+        if program.feed and not takes(program.feed, "model"):
+            tables = self.tables() if takes(program.feed, "tables") else {}
+            self._functions.feed(program, self._variant.samples(program)[sample], None, tables)
+
     def _through_module(self, program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Both sides of every comparison go through ``module``, so no numbers show its edits."""
         watch, what = self._watch(), f"the module of {program.name}"
-        with watch.unedited(what):
+        with watch.unedited(what, copies=True, setters=False):
             flat = self._functions.flat(program, self._model)
         watch.require_true_copies(what, flat)
-        with watch.unedited(f"{what}, while it runs,"):
+        with watch.unedited(f"{what}, while it runs,", copies=True, setters=False):
             return tensors.run(program, flat, inputs)
 
     def feed(self, name: str, sample: Any, own: Sequence[str]) -> dict[str, Array]:

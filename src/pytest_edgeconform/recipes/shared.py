@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from contextlib import suppress
+from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,17 +20,41 @@ _LIBRARIES = {"torch", "numpy", "pytest", "_pytest", "pytest_edgeconform", *sys.
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 
 
-class Shared:
-    """The places outside ``model`` that decide what it computes.
+@dataclass(frozen=True)
+class Change:
+    """The entry or attribute ``name`` of ``holder`` went from ``old`` to ``new``."""
 
-    They are found by reading its code, which cannot find them all. A change elsewhere shows in
+    holder: Any
+    name: Any
+    old: Any
+    new: Any
+    place: str
+
+    def put(self, value: Any) -> None:
+        holder, name = self.holder, self.name
+        if isinstance(holder, list):
+            holder[name : name + 1] = [] if value is _ABSENT else [value]
+        elif value is _ABSENT:
+            with suppress(KeyError, AttributeError):
+                holder.pop(name) if isinstance(holder, MutableMapping) else delattr(holder, name)
+        elif isinstance(holder, MutableMapping):
+            holder[name] = value
+        elif isinstance(holder, type | CellType):
+            setattr(holder, name, value)
+        else:
+            vars(holder)[name] = value
+
+
+class Shared:
+    """``classes``, and the places that the code of ``roots``, each with its title, looks up.
+
+    They are found by reading the code, which cannot find them all. A change elsewhere shows in
     the numbers, because the reference is computed in another process.
     """
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        classes = {base for module in model.modules() for base in type(module).__mro__[:-1]}
+    def __init__(self, classes: Collection[type], roots: Iterable[tuple[Any, str]]) -> None:
         files = {sys.modules[cls.__module__] for cls in classes if cls.__module__ in sys.modules}
-        spaces = {*classes, *files, torch, torch.nn.functional, torch.Tensor}
+        spaces = {*classes, *files, torch, torch.nn.functional}
         #: By identity: each holder, its title, and the names in it that the model's code reads.
         self._holders: dict[int, tuple[Any, str, set[str]]] = {}
         self._followed: set[int] = set()
@@ -38,32 +63,31 @@ class Shared:
             self._watch(space, getattr(space, "__name__", ""))
         for name in _GLOBAL_HOOKS:
             self._watch(getattr(torch_module, name), f"torch's {name.strip('_')}")
-        pending: list[tuple[Any, str]] = [(cls, cls.__name__) for cls in classes]
-        # ``copy.deepcopy`` does not copy a function, nor what it closes over.
-        pending += [
-            (value, name)
-            for module in model.modules()
-            for name, value in vars(module).items()
-            if isinstance(value, FunctionType)
-        ]
+        pending = list(roots)
         while pending:
             pending += self._follow(*pending.pop())
 
     def state(self) -> dict[int, dict[Any, Any]]:
-        """What the places hold, for ``restore``."""
+        """What the places hold, for ``changes``."""
         return {key: _content(holder) for key, (holder, _, _) in self._holders.items()}
 
-    def restore(self, before: dict[int, dict[Any, Any]]) -> list[str]:
-        """Undo what has changed since ``before``, and name it."""
+    def changes(self, before: dict[int, dict[Any, Any]]) -> list[Change]:
+        """What has changed since ``before``."""
         changed = []
         for key, (holder, title, read) in self._holders.items():
             then, now = before[key], _content(holder)
             for name in [*then, *(name for name in now if name not in then)]:
                 old, new = then.get(name, _ABSENT), now.get(name, _ABSENT)
                 if not _same(old, new) and _matters(holder, name, old, new, read):
-                    _put(holder, name, old)
-                    changed.append(_place(holder, title, name))
-        return list(dict.fromkeys(changed))
+                    changed.append(Change(holder, name, old, new, _place(holder, title, name)))
+        return changed
+
+    def covers(self, change: Change) -> bool:
+        """Whether a change that was seen elsewhere is to one of these places."""
+        if id(change.holder) not in self._holders:
+            return False
+        read = self._holders[id(change.holder)][2]
+        return _matters(change.holder, change.name, change.old, change.new, read)
 
     def _watch(self, holder: Any, title: str) -> set[str]:
         return self._holders.setdefault(id(holder), (holder, title, set()))[2]
@@ -133,7 +157,16 @@ _KNOWN: WeakKeyDictionary[torch.nn.Module, Shared] = WeakKeyDictionary()
 def shared_by(model: torch.nn.Module) -> Shared:
     """The shared state of ``model``, whose code is read once."""
     if model not in _KNOWN:
-        _KNOWN[model] = Shared(model)
+        classes = {base for module in model.modules() for base in type(module).__mro__[:-1]}
+        roots: list[tuple[Any, str]] = [(cls, cls.__name__) for cls in classes]
+        # ``copy.deepcopy`` does not copy a function, nor what it closes over.
+        roots += [
+            (value, name)
+            for module in model.modules()
+            for name, value in vars(module).items()
+            if isinstance(value, FunctionType)
+        ]
+        _KNOWN[model] = Shared({*classes, torch.Tensor}, roots)
     return _KNOWN[model]
 
 
@@ -179,22 +212,6 @@ def _matters(holder: Any, name: Any, old: Any, new: Any, read: set[str]) -> bool
     if isinstance(holder, ModuleType):
         return name in read or callable(old) or callable(new)
     return True
-
-
-def _put(holder: Any, name: Any, value: Any) -> None:
-    if isinstance(holder, list):
-        holder[name : name + 1] = [value]
-    elif isinstance(holder, MutableMapping):
-        if value is _ABSENT:
-            del holder[name]
-        else:
-            holder[name] = value
-    elif value is _ABSENT:
-        delattr(holder, name)
-    elif isinstance(holder, type | CellType):
-        setattr(holder, name, value)
-    else:
-        vars(holder)[name] = value
 
 
 def _place(holder: Any, title: str, name: Any) -> str:

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 
 def to_array(value: Any) -> Array:
-    """A row-major array that shares no memory with a tensor, which its model might reuse."""
+    """A row-major array that shares no memory with ``value``, which its owner might change."""
     if isinstance(value, torch.Tensor):
         return value.detach().clone(memory_format=torch.contiguous_format).numpy()
-    return np.asarray(value, order="C")
+    return np.array(value, order="C")
 
 
 def by_name(values: Any, names: Sequence[str], what: str) -> list[Any]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 
@@ -26,6 +27,18 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _kept(method: F) -> F:
+    """Compute the arrays once, and hand out copies, so that no test can change a release."""
+    remembering = once(method)
+
+    @functools.wraps(method)
+    def copying(*args: Any) -> dict[str, Array]:
+        return {name: array.copy() for name, array in remembering(*args).items()}
+
+    return cast("F", copying)
 
 
 class Upstream:
@@ -75,8 +88,9 @@ class Upstream:
     @once
     def model(self) -> torch.nn.Module:
         """Upstream as ``load`` gives it. Run it or copy it, and do not edit it."""
-        self._pristine()
-        return self.functions().load()
+        functions, load = self.functions(), (self.variant.standin or self.variant.recipe).load
+        with self._pristine().loads.only(load):
+            return functions.load()
 
     @once
     def _pristine(self) -> Pristine:
@@ -128,7 +142,7 @@ class Upstream:
         fed = dict(zip(own, tensors.by_name(sample, own, what), strict=True)) if own else {}
         return tensors.checked_inputs(program, {**fed, **chained}, what)
 
-    @once
+    @_kept
     def inputs(self, name: str, sample: str) -> dict[str, Array]:
         program, earlier = self.variant.program(name), None
         if program.after:
@@ -148,12 +162,12 @@ class Upstream:
             return self._answer(self._ask(program, inputs, sample))
         return self.functions().outputs(program, model, inputs, sample)
 
-    @once
+    @_kept
     def expected(self, name: str, sample: str) -> dict[str, Array]:
         """The untouched model's outputs on one of the program's samples."""
         return self._answer(self._asked(name, sample))
 
-    @once
+    @_kept
     def expected_in_float64(self, name: str, sample: str) -> dict[str, Array]:
         """The same without float32's rounding."""
         program = self.variant.program(name)
@@ -236,7 +250,7 @@ class Upstream:
             earlier = self.reference(before, self._calibration_inputs(before, sample), sample)
         return self.feed(program, sample, earlier, "calibration")
 
-    @once
+    @_kept
     def tables(self) -> dict[str, Array]:
         if self.variant.recipe.tables is None:
             return {}

@@ -17,6 +17,7 @@ from pytest_edgeconform.conformance.policy import policy_for
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.params import Param, resolve
 from pytest_edgeconform.recipes.mistakes import check_defaults, check_program, check_recipe, list_of
+from pytest_edgeconform.recipes.patches import noting_patches
 from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn, Target
 from pytest_edgeconform.rewrites.base import Rewrite
 from pytest_edgeconform.sources.code import CodePin
@@ -50,6 +51,7 @@ class Variant:
     given_settings: Mapping[str, object] = field(default_factory=dict)
     #: Whether stand-in weights were asked for. A recipe that has none keeps its real ones.
     wants_standin: bool = False
+    _called: set[int] = field(default_factory=set, repr=False)
 
     def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
         """Call one of the recipe's functions with ``args``, and the keywords that it names."""
@@ -72,7 +74,14 @@ class Variant:
             raise
 
     def value(self, dynamic: Dynamic[T]) -> T:
-        return self.call(dynamic) if callable(dynamic) else dynamic
+        if not callable(dynamic):
+            return dynamic
+        if id(dynamic) in self._called:
+            return self.call(dynamic)
+        self._called.add(id(dynamic))
+        # It may run before the reference's process parts from this one.
+        with noting_patches(dynamic, self.recipe.name):
+            return self.call(dynamic)
 
     @cached_property
     def target(self) -> Target:

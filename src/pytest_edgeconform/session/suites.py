@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,7 @@ class Suites:
         self._to_expect: dict[Variant, dict[str, None]] = {}
         self._files: dict[Recipe, set[Path]] = {}
         self._skipped: dict[Path, str] = {}
+        self._unprepared: list[Any] = []
         self._build: Build | None = None
         self._verdicts = Verdicts()
         self._started, self._threads = time.time(), torch.get_num_threads()
@@ -199,6 +201,7 @@ class Suites:
             item = items[place]
             return variants.index(ours[place].variant), _stage(item), written.get(item.nodeid, 0)
 
+        self._unprepared = [items[place] for place in ours]
         for place, case in ours.items():
             if case.variant not in self._pristine.variants:
                 self._pristine.variants.append(case.variant)
@@ -227,12 +230,26 @@ class Suites:
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         """References see what session fixtures have prepared, and nothing that a test does."""
         if fixturedef.scope != "session":
-            self._pristine.freeze()
+            self._freeze()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
-        self._pristine.freeze()
+        self._freeze()
         _stop_torch_trace()
+
+    def _freeze(self) -> None:
+        """The first test may be a stranger, so our tests' session fixtures are set up early."""
+        items, self._unprepared = self._unprepared, []
+        for item in items:
+            if item.get_closest_marker("skip"):
+                continue
+            for name in item.fixturenames:
+                found = item._fixtureinfo.name2fixturedefs.get(name)
+                if found and found[-1].scope == "session" and not found[-1].cached_result:
+                    # A fixture that fails or skips does so again for the test that needs it.
+                    with suppress(Exception, pytest.skip.Exception, pytest.fail.Exception):
+                        type(item._request)(item, _ispytest=True).getfixturevalue(name)
+        self._pristine.freeze()
 
     def build(self, variant: Variant) -> Build:
         """The variant's build. Only one is alive at a time, which bounds the memory in use."""
