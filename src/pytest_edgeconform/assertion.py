@@ -23,7 +23,7 @@ from pytest_edgeconform.session import RUNNING
 from pytest_edgeconform.session.results import record
 from pytest_edgeconform.session.settings import options_of
 from pytest_edgeconform.sources import models
-from pytest_edgeconform.sources.original import calls_of
+from pytest_edgeconform.sources.calls import calls_of
 
 if TYPE_CHECKING:
     from torch.nn import Module

@@ -2,13 +2,15 @@
 
 import json
 import warnings
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
-from pytest_edgeconform import assert_conforms
+from pytest_edgeconform import KnownFailure, assert_conforms
 from pytest_edgeconform.errors import UsageError
 from tests.diagnosis.vit import PIXELS, lowered, vit
 
@@ -79,6 +81,65 @@ def test_inputs_that_do_not_fit(inputs, message):
     export(model, (IDS, MASK))
     with pytest.raises(UsageError, match=message):
         assert_conforms("net.onnx", model, inputs, backend="onnx")
+
+
+class Fn(nn.Module):
+    def __init__(self, function, layer=None):
+        super().__init__()
+        self.function, self.layer = function, layer
+
+    def forward(self, *args):
+        return self.function(self.layer, *args)
+
+
+SEQUENCE = torch.randn(1, 5, 4, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.usefixtures("repo")
+@pytest.mark.parametrize(("length", "baked"), [(lambda x: x.shape[1], False), (lambda x: 5, True)])
+def test_the_model_shows_a_size_that_was_traced_into_the_numbers(length, baked):
+    dynamic = {"input_names": ["x"], "dynamic_axes": {"x": {1: "n"}}}
+    export(Fn(lambda _, x: x.sum(1) / length(x)), (SEQUENCE,), **dynamic)
+    with pytest.raises(AssertionError, match="were generated") if baked else nullcontext():
+        assert_conforms("net.onnx", Fn(lambda _, x: x.mean(1)), (SEQUENCE,), backend="onnx")
+
+
+@pytest.mark.usefixtures("repo")
+@pytest.mark.parametrize("steps", [1, 5])
+@pytest.mark.parametrize("cell", [False, True], ids=["layer", "unrolled"])
+def test_a_zero_state_is_evidence_only_after_a_second_step(steps, cell):
+    def unrolled(layer, x, state):
+        for step in x.unbind(1):
+            state = layer(step, state)
+        return state
+
+    if cell:
+        model, state = Fn(unrolled, nn.GRUCell(4, 4)), torch.zeros(1, 4)
+    else:
+        model, state = nn.GRU(4, 4, batch_first=True), torch.zeros(1, 1, 4)
+    inputs = (SEQUENCE[:, :steps], state)
+    export(model, inputs)
+    with pytest.raises(AssertionError, match="one value") if steps == 1 else nullcontext():
+        assert_conforms("net.onnx", model, inputs, backend="onnx")
+
+
+@pytest.mark.usefixtures("repo")
+def test_a_known_failure_excuses_no_other_output():
+    export(Fn(lambda _, x: (x * 1.002, x.log())), (SEQUENCE,))
+    known = [KnownFailure("onnx", ["shipped"], ": error against", "drift")]
+    check = partial(assert_conforms, "net.onnx", backend="onnx", known_failures=known)
+    check(Fn(lambda _, x: (x, x.log())), (SEQUENCE.abs(),))
+    with pytest.raises(AssertionError, match="NaN"):
+        check(Fn(lambda _, x: (x, x.abs().log())), (SEQUENCE,))
+
+
+@pytest.mark.usefixtures("repo")
+def test_inference_mode_leaves_the_model_trainable():
+    model = Tagger()
+    export(model, (IDS, MASK))
+    with torch.inference_mode():
+        assert_conforms("net.onnx", model, (IDS, MASK), backend="onnx")
+    assert not model.norm.running_mean.is_inference()
 
 
 def test_a_missing_file_fails_the_assertion(tmp_path):

@@ -26,6 +26,56 @@ def test_a_flat_input_as_the_only_sample(edgeconform, x, status):
     assert ("one value throughout" in edgeconform.out) is bool(status)
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 4, 4), (3, 4, 4), (1, 4, 4, 3), (4, 4, 3), (3, 4)])
+def test_a_blank_image_in_any_layout_and_a_batch_of_flat_rows(edgeconform, shape):
+    dims = ", ".join(map(str, shape))
+    write_onnx("m.onnx", "y = Neg(x)", f"(float[{dims}] x) => (float[{dims}] y)")
+    levels = np.float32([1, 2, 3]).reshape([3 if size == 3 else 1 for size in shape])
+    x = np.ones(shape, np.float32) * levels
+    np.savez("g.npz", input_x=x, output_y=-x)
+    assert edgeconform(*CHECK) == 2
+    x += np.random.default_rng(0).random(shape, np.float32)
+    np.savez("g.npz", input_x=x, output_y=-x)
+    assert edgeconform(*CHECK) == 0
+
+
+def test_an_output_counts_only_the_goldens_that_hold_it(edgeconform):
+    ends = "(float[3, 4] x) => (float[3, 4] y, float[3, 4] z)"
+    write_onnx("m.onnx", "y = Neg(x) z = MatMul(x, w)", ends, w=W)
+    np.savez("g.npz", input_x=ONES, output_y=-ONES, output_z=ONES @ W)
+    np.savez("h.npz", input_x=X, output_y=-X)
+    assert edgeconform(*CHECK, "--golden=h.npz", "--uncompared=z") == 2
+    assert "one value throughout" in edgeconform.out
+
+
+def test_a_required_level_needs_both_values_of_a_flag(edgeconform):
+    ends = "(float[3, 4] x, bool c) => (float[3, 4] y)"
+    write_onnx("m.onnx", "n = Neg(x) y = Where(c, x, n)", ends)
+    np.savez("g.npz", input_x=X, input_c=True, output_y=X)
+    np.savez("h.npz", input_x=X, input_c=False, output_y=-X)
+    assert edgeconform(*CHECK, "--require=runtime") == 2
+    assert edgeconform(*CHECK, "--golden=h.npz", "--require=runtime") == 0
+
+
+def test_a_cast_that_rounds_nothing_loosens_no_limit(edgeconform):
+    body = "h = Cast<to=10>(c) f = Cast<to=1>(h) p = MatMul(x, w) y = Mul(p, f)"
+    ends, mask = "(float[3, 4] x, bool[3, 4] c) => (float[3, 4] y)", X > -1
+    np.savez("g.npz", input_x=X, input_c=mask, output_y=X @ W * mask)
+    for gain, status in ((1, 0), (1.005, 1)):
+        write_onnx("m.onnx", body, ends, w=W * np.float32(gain))
+        assert edgeconform(*CHECK) == status
+
+
+@pytest.mark.parametrize("offset", [np.float32([1e4]), np.float32([[100, 900, 300, 2000]] * 3)])
+def test_weights_behind_an_offset_that_every_sample_shares(edgeconform, offset):
+    small, other = W / 200 if offset.ndim > 1 else W / 20, np.flip(X).copy()
+    for name, x in (("g.npz", X), ("h.npz", other)):
+        np.savez(name, input_x=x, output_y=x @ small + offset)
+    for gain, status in ((1, 0), (-1, 1)):
+        write_onnx("m.onnx", "p = MatMul(x, w) y = Add(p, b)", w=small * gain, b=offset)
+        assert edgeconform(*CHECK, "--golden=h.npz") == status
+
+
 def test_a_flat_sample_beside_one_that_varies(edgeconform):
     write_onnx("m.onnx", "y = MatMul(x, w)", w=W)
     for name, x in (("g.npz", ONES), ("h.npz", X)):

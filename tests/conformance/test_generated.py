@@ -89,6 +89,19 @@ def test_a_golden_of_one_size_does_not_hide_a_baked_size(check):
     assert check("y = Reshape(x, s)", ROWS, "--golden=g.npz", s=ints(-1, 4))[0] == 0
 
 
+def test_an_op_that_depends_on_the_data_excuses_only_what_follows_it(check):
+    ends = "(float[N, 4] x) => (float[N, 4] y, int64[2, K] z)"
+    assert check("y = Reshape(x, s) z = NonZero(y)", ends, s=ints(13, 4))[0] == 1
+    body = "z = NonZero(x) r = Reshape(z, s) y = Neg(x)"
+    assert check(body, "(float[N, 4] x) => (float[N, 4] y, int64[K] r)", s=ints(3))[0] == 0
+
+
+def test_a_golden_with_an_empty_cache(check):
+    ends = "(float[1, P] past, float[1, T] x) => (float[1, S] y)"
+    np.savez("g.npz", input_past=X[:1, :0], input_x=X[:1], output_y=X[:1])
+    assert check("y = Concat<axis=1>(past, x)", ends, "--golden=g.npz")[0] == 0
+
+
 def test_a_file_that_loads_and_cannot_run(check):
     status, text = check(BAD_RESHAPE.format("y"), "(float[3, 4] x) => (float[A, B] y)")
     assert status == 1

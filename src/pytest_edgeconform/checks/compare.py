@@ -49,7 +49,8 @@ def peaks(references: Iterable[Outputs]) -> dict[str, float]:
 def dead_references(references: Sequence[Outputs]) -> list[Finding]:
     """Refuse a reference that is one value everywhere, on every sample: it proves nothing.
 
-    One number from one sample has nothing to vary over, so it is refused only if it is 0.
+    One number from one sample has nothing to vary over, so it is refused only if it is a float
+    of 0. An integer 0 is a class like any other.
     """
     findings = []
     for name in dict.fromkeys(name for outputs in references for name in outputs):
@@ -58,7 +59,8 @@ def dead_references(references: Sequence[Outputs]) -> list[Finding]:
             continue
         first = arrays[0].flat[0]
         is_nan = first != first
-        lone = sum(array.size for array in arrays) == 1 and first != 0 and not is_nan
+        lone = sum(array.size for array in arrays) == 1 and not is_nan
+        lone = lone and (first != 0 or arrays[0].dtype.kind in "iu")
         if not lone and all((a != a if is_nan else a == first).all() for a in arrays):
             message = f"the reference for {name} is {first} everywhere, so a match proves nothing"
             remedy = "use inputs and weights that make this output vary"
@@ -125,10 +127,11 @@ def compare(
                 held.findings.append(
                     _mismatch(measurement, obtained, expected, ours, reference, tolerance, scale)
                 )
-        # Where the whole output is off, its parts would only say so again.
-        if all(m.passed for m in held.measurements if m.metric == "error"):
-            other = _other_sample(name, reference, samples)
-            held.extend(_hold_parts(name, ours, reference, other, limits, own, scale, against))
+        other = _other_sample(name, reference, samples)
+        parts = _hold_parts(name, ours, reference, other, limits, own, scale, against)
+        # Where the whole output is off, a finding about its parts would only say so again.
+        whole = all(m.passed for m in held.measurements if m.metric == "error")
+        held.extend(parts if whole else Comparison([], parts.measurements))
         result.extend(held)
     return result
 

@@ -161,9 +161,11 @@ class _Pair:
             return
         yield Part(excess / top, "this sample", top)
         span = float(self.reference.max()) - float(self.reference.min())
-        if self.size.size >= 2 * _FEW and 8 * self.rounding.step < span / top < 1 / 8:
+        if 8 * self.rounding.step < span / top < 1 / 8:
             error = (excess - self.rounding.drift * top) / span
-            yield Part(error, "what varies about the offset", span)
+            # A few entries may be alike by chance, so only most of their range is a fault.
+            if self.size.size >= 2 * _FEW or (self.rounding is SINGLE and error > 0.5):
+                yield Part(error, "what varies about the offset", span)
 
     def zeros(self, ladder: Ladder) -> Part:
         """The entries that count as zero. They have no scale, so they are held at 1 at most."""

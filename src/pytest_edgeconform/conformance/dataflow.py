@@ -11,6 +11,9 @@ from pytest_edgeconform.formats.onnx_proto import dtype_name
 
 _HALVES = ("float16", "bfloat16")
 _CASTS = ("cast", "tocopy", "todimordercopy", "dequantize")
+#: Types whose every value a 16-bit float holds, and the ops that give booleans.
+_SMALL = ("bool", "int8", "uint8")
+_TESTS = ("equal", "greater", "greaterorequal", "less", "lessorequal", "not", "and", "or")
 _SHAPE_READERS = ("shape", "size", "symsize")
 _QUANTIZED = ("quant", "integer", "nbits", "qlinear", "q4", "q8", "qcs")
 
@@ -26,11 +29,11 @@ def computing(model: Model) -> list[Graph]:
     return [graph for graph in model.methods.values() if graph.nodes]
 
 
-def downstream(graph: Graph, sources: Iterable[Tensor]) -> set[Tensor]:
-    """``sources``, and every tensor whose values depend on theirs and not only on their shapes."""
+def downstream(graph: Graph, sources: Iterable[Tensor], *, shapes: bool = False) -> set[Tensor]:
+    """``sources``, and every tensor that depends on their values, or on their ``shapes`` too."""
     reached = set(sources)
     for node in graph.nodes:
-        if kind(node) not in _SHAPE_READERS and not reached.isdisjoint(reads(node)):
+        if (shapes or kind(node) not in _SHAPE_READERS) and not reached.isdisjoint(reads(node)):
             reached.update(node.outputs)
     return reached
 
@@ -47,17 +50,26 @@ def behind_halves(graph: Graph) -> list[bool]:
 
 def _rounded(graph: Graph) -> Iterator[Tensor]:
     fixed: set[Tensor] = set()
+    # An ONNX file need not state the types of the tensors between its nodes, so they are followed.
+    small: set[Tensor] = set()
+    exact_halves: set[Tensor] = set()
     for node in graph.nodes:
         varying = [tensor for tensor in reads(node) if not tensor.constant and tensor not in fixed]
         if not varying:
             fixed.update(node.outputs)
             continue
-        # An ONNX file need not state the types of the tensors between its nodes.
-        if node.op == "Cast":
-            halves = dtype_name(node.attributes.get("to") or 0) in _HALVES
-        else:
-            halves = kind(node) not in _CASTS and any(t.dtype in _HALVES for t in varying)
-        if halves and not inner_graphs(node):
+        if kind(node) in _CASTS:
+            target = node.attributes.get("to") if node.op == "Cast" else None
+            dtype = dtype_name(target) if target else node.outputs[0].dtype
+            lossless = all(t.dtype in _SMALL or t in small for t in varying)
+            small.update(node.outputs if dtype in _SMALL else ())
+            if dtype in _HALVES and lossless:
+                exact_halves.update(node.outputs)
+            elif dtype in _HALVES:
+                yield from node.outputs
+            continue
+        small.update(node.outputs if kind(node) in _TESTS else ())
+        if any(t.dtype in _HALVES or t in exact_halves for t in varying) and not inner_graphs(node):
             yield from node.outputs
         yield from (tensor for tensor in node.outputs if tensor.dtype in _HALVES)
         for inner in inner_graphs(node):

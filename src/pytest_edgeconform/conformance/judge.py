@@ -11,11 +11,13 @@ from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact, named
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
 from pytest_edgeconform.conformance import dataflow, evidence, ranges, weak
+from pytest_edgeconform.conformance.generated.inputs import is_flag
 from pytest_edgeconform.conformance.generated.trial import Trial
 from pytest_edgeconform.conformance.limits import Limits
 from pytest_edgeconform.conformance.repeat import repeat
 from pytest_edgeconform.conformance.scenario import Mismatch, Scenario, Step, Terms
 from pytest_edgeconform.errors import Unavailable
+from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Model
 
 if TYPE_CHECKING:
@@ -135,6 +137,7 @@ class Judge:
         result = self.artifact.static_result("evidence", [])
         gaps = [f"output {name}" for name in self._omitted]
         gaps += [f"method {name}" for name in self.unjudged if self.scenarios]
+        gaps += self._unflipped()
         if self.scenarios and not gaps:
             loaded = self.artifact.check_load()
             result.level, result.adapter = loaded.level or Level.STATIC, loaded.adapter
@@ -194,17 +197,29 @@ class Judge:
 
     @cached_property
     def _flat_inputs(self) -> list[Finding]:
-        return [
-            finding
-            for method in dict.fromkeys(step.method for step in self._steps)
-            for finding in weak.flat_inputs(
-                self.artifact.graph(method), [s for s in self._steps if s.method == method]
-            )
-        ]
+        """An output counts only the samples that have a value for it."""
+        groups = dict.fromkeys(
+            tuple(s for s in self._steps if s.method == step.method and name in s.expected)
+            for step in self._steps
+            for name in step.expected
+        )
+        found = (weak.flat_inputs(self.artifact.graph(steps[0].method), steps) for steps in groups)
+        return list(dict.fromkeys(finding for findings in found for finding in findings))
+
+    def _unflipped(self) -> Iterator[str]:
+        """The flags that have one value in every sample, where no model can supply the other."""
+        if any(scenario.model for scenario in self.scenarios.values()):
+            return
+        for method in dict.fromkeys(step.method for step in self._steps):
+            inputs = self.artifact.graph(method).inputs
+            for place, name in enumerate(io_names(inputs)):
+                given = [step.inputs[place] for step in self._steps if step.method == method]
+                if is_flag(inputs[place]) and len({array.item() for array in given}) == 1:
+                    yield f"input {name} being {not given[0].item()}"
 
     @cached_property
     def _trial(self) -> Trial:
-        trial = Trial(self.artifact, self._steps, self.terms)
+        trial = Trial(self.artifact, list(self.scenarios.values()), self.terms)
         for graph in dataflow.computing(self.artifact.model):
             if graph.name not in self._elsewhere:
                 trial.run(graph)

@@ -69,9 +69,13 @@ class KnownFailure:
             return [finding for finding in own if re.search(self.match, finding.message)]
         if not re.search(self.match, text):
             return []
+        # A match in a fault's own message is about that fault. One in a cause is about them all,
+        # though nothing that rounds or overflows can change a shape.
+        own = [f for f in faults if re.search(self.match, "\n".join(f.lines()))]
+        about = own or [f for f in faults if f.rule not in ("compare.form", "compare.outputs")]
         if self.max_error is not None:
-            return [finding for finding in faults if finding.rule == _VALUES]
-        return [finding for finding in faults if finding.rule != evidence.RULE]
+            return [finding for finding in about if finding.rule == _VALUES]
+        return [finding for finding in about if finding.rule != evidence.RULE]
 
     def __str__(self) -> str:
         about = f" {self.rule}" * bool(self.rule) + f" of {self.op}" * bool(self.op)

@@ -26,9 +26,11 @@ class Limits:
         halves: Collection[str] = (),
     ) -> None:
         self.terms, self.precision = terms, terms.basis or precision
-        self.scales = peaks(references)
+        self.scales, self._references = peaks(references), references
         self._computed_in = {} if terms.basis else dict.fromkeys(halves, "fp16")
-        self._dead = dead_references(references)
+        self._dead = dead_references(
+            [{n: a for n, a in one.items() if n not in terms.uncompared} for one in references]
+        )
         if references and not any(array.size for one in references for array in one.values()):
             message = "every output of the reference is empty, so a match proves nothing"
             self._dead.append(Finding(Kind.UNVERIFIED, "compare.dead-reference", message))
@@ -43,6 +45,7 @@ class Limits:
             computed_in=self._computed_in,
             tolerances=self.terms.tolerances,
             scales=self.scales,
+            samples=self._references,
             nonfinite=self.terms.nonfinite,
             against=against,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,8 @@ class Scenario:
     steps: Sequence[Step]
     #: Where the expected outputs come from, for messages: ``the golden``, ``upstream``.
     against: str
+    #: Where the reference is a model: what it gives for other inputs of the same method.
+    model: Callable[[Sequence[Array]], Outputs] | None = None
 
 
 @dataclass(frozen=True)

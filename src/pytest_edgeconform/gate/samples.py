@@ -33,7 +33,7 @@ class Samples:
             step = Step(graph.name, inputs, self._names, expected)
             self._scenarios[name] = Scenario([step], "the golden")
         if entry.original:
-            self._scenarios |= entry.original.scenarios(graph)
+            self._scenarios |= entry.original.scenarios(graph, self._outputs(entry.uncompared))
         self._terms = Terms(
             tolerances=[replace(t, outputs=self._outputs(t.outputs)) for t in entry.tolerances],
             nonfinite=self._outputs(entry.nonfinite),

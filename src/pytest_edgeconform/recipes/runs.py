@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +88,12 @@ class Runs:
             inputs = list(self.upstream.inputs(name, sample).values())
             expected = self.upstream.expected(name, sample)
             step = Step(artifact.graph().name, inputs, list(program.outputs), expected)
-            return Scenario([step], "upstream")
+            # A reference of the recipe's own may read the sample, and not the inputs.
+            return Scenario([step], "upstream", None if program.reference else on_other_inputs)
+
+        def on_other_inputs(inputs: Sequence[Array]) -> Outputs:
+            given = dict(zip(program.inputs, inputs, strict=True))
+            return self.upstream.reference(program, given, None)
 
         scenarios = {sample: scenario(sample) for sample in self.variant.samples(program)}
         return Judge(artifact, scenarios, upstream_terms(self.variant, name))

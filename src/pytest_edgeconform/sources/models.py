@@ -12,7 +12,8 @@ import torch
 from pytest_edgeconform.errors import EdgeError, UsageError, unknown
 from pytest_edgeconform.formats.files import first_bytes
 from pytest_edgeconform.sources import pretrained
-from pytest_edgeconform.sources.original import Call, Original, calls_of
+from pytest_edgeconform.sources.calls import Call, calls_of
+from pytest_edgeconform.sources.original import Original
 
 
 def load(source: str) -> Original:

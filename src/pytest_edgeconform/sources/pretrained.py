@@ -16,7 +16,8 @@ from pytest_edgeconform import progress
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph, Tensor
-from pytest_edgeconform.sources.original import Call, Original
+from pytest_edgeconform.sources.calls import Call
+from pytest_edgeconform.sources.original import Original
 from pytest_edgeconform.sources.photos import photos
 from pytest_edgeconform.sources.weights import from_pretrained
 
@@ -92,14 +93,16 @@ def _value(model: Any, name: str, tensor: Tensor, turn: int) -> torch.Tensor:
         if turn and name == "attention_mask":
             values[..., -(shape[-1] // 4) or shape[-1] :] = 0
     elif name == "token_type_ids":
-        values = np.zeros(shape, np.int64)
+        second = turn and getattr(model.config, "type_vocab_size", 1) > 1
+        values = np.broadcast_to(np.arange(shape[-1]) * second >= shape[-1] / 2, shape).astype(int)
     elif name == "position_ids":
         values = np.broadcast_to(np.arange(shape[-1]), shape)
     elif not tensor.dtype.startswith("float"):
         values = random.integers(0, model.get_input_embeddings().num_embeddings, shape)
     elif len(shape) == 4 and shape[1] == 3:
-        pixels = list(photos().values())[turn].pixels((shape[2], shape[3]))
-        values = np.broadcast_to(pixels, shape)
+        crops = list(photos().values())[turn].crops()
+        rows = (crops[row % len(crops)].pixels((shape[2], shape[3])) for row in range(shape[0]))
+        values = np.concatenate(list(rows))
     else:
         values = random.standard_normal(shape, np.float32)
     return torch.tensor(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,7 +11,6 @@ import numpy as np
 
 from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.artifact import Artifact, named
-from pytest_edgeconform.backends.base import Runner
 from pytest_edgeconform.checks.compare import Comparison, Outputs
 from pytest_edgeconform.checks.findings import Kind, Result
 from pytest_edgeconform.conformance import dataflow, ranges
@@ -18,13 +18,11 @@ from pytest_edgeconform.conformance.generated.inputs import nudged
 from pytest_edgeconform.conformance.limits import Limits
 from pytest_edgeconform.conformance.scenario import Mismatch, Step, Terms
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-AGAINST = "plain CPU kernels"
 #: An error that no rounding to fp16 explains, while every value is in range.
 _GROSS = 0.5
 #: A difference is the inputs' own if moving them a little changes the outputs by this share of it.
@@ -33,15 +31,23 @@ _NUDGES = {"fp32": 1e-5, "fp16": 1e-3}
 
 
 class Agreement:
-    """Holds one method's outputs on ``artifact`` against those of ``reference``."""
+    """Holds one method's outputs on ``artifact``, under ``names``, against a ``reference``."""
 
-    def __init__(self, artifact: Artifact, reference: Runner, graph: Graph, terms: Terms) -> None:
-        self._artifact, self._reference, self._graph = artifact, reference, graph
-        names, flags = io_names(graph.outputs), dataflow.behind_halves(graph)
-        self._halves = [name for name, flag in zip(names, flags, strict=True) if flag]
+    def __init__(
+        self,
+        artifact: Artifact,
+        graph: Graph,
+        names: Sequence[str],
+        terms: Terms,
+        reference: Callable[[Sequence[Array]], Outputs],
+        against: str,
+    ) -> None:
+        self._artifact, self._reference, self._against = artifact, reference, against
+        flags = dataflow.behind_halves(graph)
+        self._halves = [name for name, flag in zip(names, flags, strict=False) if flag]
         self._quantized = terms.basis == "quantized" or dataflow.quantized(artifact.model)
         # A looser limit that the user has given a reason for holds here too.
-        looser = [t for t in terms.tolerances if t.metric == "error" and t.reason]
+        looser = [t for t in terms.tolerances if t.metric in ("error", "part_error") and t.reason]
         self._terms = Terms(tolerances=() if terms.basis else looser)
         self.mismatch: Mismatch | None = None
 
@@ -76,9 +82,13 @@ class Agreement:
     def _compare(self, artifact: Artifact, step: Step, obtained: Outputs) -> Comparison:
         """Entries that are NaN or Inf on the CPU too say nothing of the backend."""
         expected = {name: _blanked(array, array) for name, array in step.expected.items()}
-        ours = {name: _blanked(array, step.expected[name]) for name, array in obtained.items()}
+        ours = {
+            name: _blanked(array, step.expected[name])
+            for name, array in obtained.items()
+            if name in expected
+        }
         limits = Limits(self._terms, artifact.settings["precision"], [expected], self._halves)
-        return limits.compare(ours, expected, AGAINST)
+        return limits.compare(ours, expected, self._against)
 
     def _excuse(self, artifact: Artifact, step: Step, obtained: Outputs, found: Comparison) -> str:
         """A key of ``_CAUSES`` that accounts for the difference, or nothing if it is a fault."""
@@ -86,7 +96,7 @@ class Agreement:
             return "quantized"
         names = [
             n
-            for n in obtained
+            for n in step.expected
             if self._compare(artifact, _only(step, n), {n: obtained[n]}).findings
         ]
         by_setting = artifact.settings["precision"] == "fp16"
@@ -96,10 +106,10 @@ class Agreement:
                 return "fp16"
             if self._undefined(step):
                 return "undefined"
-            moved = self._reference.run(nudged(step.inputs, _NUDGES[precision]), step.method)
+            moved = self._reference(nudged(step.inputs, _NUDGES[precision]))
         except EdgeError:
             return "sensitive"
-        noise = self._compare(artifact, step, named(moved, step.outputs))
+        noise = self._compare(artifact, step, moved)
         return "sensitive" if noise.findings and _worst(noise) >= _SENSITIVE * _worst(found) else ""
 
     def _gross(self, step: Step, found: Comparison) -> bool:

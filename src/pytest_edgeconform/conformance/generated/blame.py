@@ -6,10 +6,11 @@ import re
 from collections.abc import Sequence
 
 from pytest_edgeconform.checks.findings import Finding, Kind
-from pytest_edgeconform.conformance.dataflow import downstream
+from pytest_edgeconform.conformance.dataflow import downstream, inner_graphs
 from pytest_edgeconform.conformance.generated.inputs import is_flag
 from pytest_edgeconform.conformance.sums import kind
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
+from pytest_edgeconform.formats.onnx import reads
 
 #: Ops after which shapes depend on the data, or that test the data.
 _DATA_DEPENDENT = re.compile(r"nonzero|nonmax|nms|unique|compress|^loop$|while|assert|localscalar")
@@ -33,18 +34,29 @@ def values_may_be_at_fault(model: Model, graph: Graph, findings: Sequence[Findin
     """Whether other values of the same shapes might run."""
     if any(finding.kind is not Kind.REFUSED for finding in findings):
         return True
-    if any(_DATA_DEPENDENT.search(kind(node)) for node in model.nodes()):
-        return True
-    steering = [tensor for tensor in graph.inputs if _steers(tensor)]
-    if not steering:
-        return False
-    steered = downstream(graph, steering)
-    for node in graph.nodes:
-        operands = node.inputs[1:] if _SHAPING.search(kind(node)) else ()
-        if not steered.isdisjoint(node.inputs if _FILLING.search(kind(node)) else operands):
-            return True
+    steered = downstream(graph, filter(_steers, graph.inputs))
+    unruly = [node for node in graph.nodes if _shaped_by_values(node, steered)]
     failed = _failed(model, findings)
-    return not failed or not all(_INDIFFERENT.match(kind(node)) for node in failed)
+    if not failed or not set(failed) <= set(graph.nodes):
+        return bool(steered or unruly)
+    loose = downstream(graph, (tensor for node in unruly for tensor in node.outputs), shapes=True)
+    for node in failed:
+        # A lookup fails on its indices, and never on the values in its table.
+        operands = node.inputs[1:] if kind(node).startswith("gather") else reads(node)
+        by_values = not _INDIFFERENT.match(kind(node)) and not steered.isdisjoint(operands)
+        if by_values or not loose.isdisjoint(node.outputs):
+            return True
+    return False
+
+
+def _shaped_by_values(node: Node, steered: set[Tensor]) -> bool:
+    """Whether the shapes of a node's results, or its very running, depend on the inputs' values."""
+    op = kind(node)
+    inner = (one for graph in inner_graphs(node) for one in graph.nodes)
+    if any(_DATA_DEPENDENT.search(kind(one)) for one in (node, *inner)):
+        return True
+    operands = node.inputs[1:] if _SHAPING.search(op) else ()
+    return not steered.isdisjoint(node.inputs if _FILLING.search(op) else operands)
 
 
 def needs_its_size(model: Model, graph: Graph, findings: Sequence[Finding]) -> bool:

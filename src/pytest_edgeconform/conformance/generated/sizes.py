@@ -109,12 +109,17 @@ class Dimensions:
         wanted = (size // 2, size - 1) if self.bounded else (2 * size, size // 2, size + 1, 32, 64)
         for new in dict.fromkeys(new for new in wanted if 0 < new != size):
             changes = [{}, dict.fromkeys(tied, new)]
-            changes += [{o: base[o] * new // size for o in group} for group in (spatial, others)]
+            changes += [
+                {o: base[o] * new // max(size, 1) for o in group} for group in (spatial, others)
+            ]
             changes += [{other: base[other] + new - size} for other in spatial[:4]]
             for change in changes[: 1 if self.bounded else None]:
                 sizes = {**base, **change, name: new}
                 room = max(_MAX_ENTRIES, 4 * self._entries(base))
-                if min(sizes.values()) > 0 and self._entries(sizes) <= room:
+                if (
+                    all(sizes[n] > 0 or sizes[n] == base[n] for n in sizes)
+                    and self._entries(sizes) <= room
+                ):
                     yield sizes
 
     def _entries(self, sizes: Sizes) -> int:

@@ -1,7 +1,7 @@
-"""A backend against its format's plain CPU kernels, on generated inputs.
+"""A backend on generated inputs: against its format's plain CPU kernels, and its model if at hand.
 
-Both sides run the same file, so this finds faults of the runtime and files that cannot run, and
-never a wrong export. Only what the inputs cannot be blamed for is a finding; the rest are notes.
+Plain kernels run the same file, so they find faults of the runtime, and only the model finds a
+wrong export. Only what the inputs cannot be blamed for is a finding; the rest are notes.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,17 +22,23 @@ from pytest_edgeconform.conformance import dataflow, ranges
 from pytest_edgeconform.conformance.generated.agreement import Agreement
 from pytest_edgeconform.conformance.generated.inputs import unsupported
 from pytest_edgeconform.conformance.generated.search import Case, Search
-from pytest_edgeconform.conformance.scenario import Mismatch, Step, Terms
+from pytest_edgeconform.conformance.scenario import Mismatch, Scenario, Step, Terms
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph
 
+if TYPE_CHECKING:
+    from pytest_edgeconform.checks.compare import Outputs
+    from pytest_edgeconform.formats.graph import Array
+
 
 class Trial:
-    """Gathers the trials of a file's methods in ``result``. ``steps`` are the user's own."""
+    """Gathers the trials of a file's methods in ``result``. ``scenarios`` are the user's own."""
 
-    def __init__(self, artifact: Artifact, steps: Sequence[Step], terms: Terms) -> None:
-        self._artifact, self._steps, self._terms = artifact, steps, terms
+    def __init__(self, artifact: Artifact, scenarios: Sequence[Scenario], terms: Terms) -> None:
+        self._artifact, self._terms = artifact, terms
+        self._steps = [step for scenario in scenarios for step in scenario.steps]
+        self._with_model = {one.steps[0].method: one for one in scenarios if one.model}
         self.result = artifact.dynamic_result("generated")
         self._loads = self.result.passed
         #: The methods that the backend ran, and those whose outputs were also compared and agreed.
@@ -40,28 +47,33 @@ class Trial:
         self.mismatch: Mismatch | None = None
 
     def run(self, graph: Graph) -> None:
-        samples = [step.inputs for step in self._steps if step.method == graph.name]
+        own = [step for step in self._steps if step.method == graph.name]
+        samples = [step.inputs for step in own]
         search = Search(self._artifact.model, graph, samples)
         if not self._loads or not search.needed:
             return
         if tensor := unsupported(graph):
             self.result.notes.append(f"{graph.name} was not run, as {tensor.name} is a {tensor}")
             return
+        names = own[0].outputs if own else io_names(graph.outputs)
         with ExitStack() as opened:
             # A load of its own, so that these runs leave no state behind for the user's samples.
             artifact = self._artifact
             artifact = opened.enter_context(closing(artifact.again())) if self._steps else artifact
             run = partial(artifact.run, method=graph.name)
-            if reference := self._explore(search, graph, opened):
-                self._against(reference, artifact, graph, search.cases)
+            if kernels := self._explore(search, graph, opened):
+                cases = self._against_kernels(kernels, artifact, graph, names, search.cases)
             else:
                 search = Search(artifact.model, graph, samples)
                 search.explore(run)
-                self.ran |= {graph.name} if search.cases else set()
+                cases = search.cases
+            self.ran |= {graph.name} if cases else set()
             self.result.notes += search.notes
             # A failure on plain kernels counts only if the backend has it too.
             self.result.findings += [fault for case, fault in search.faults if case.on(run).refusal]
-            self.result.findings += _frozen_outputs(graph, self._steps, search.cases)
+            self.result.findings += _frozen_outputs(graph, names, own, search.cases)
+            if self.result.passed and graph.name in self._with_model and not self._terms.basis:
+                self._against_model(self._with_model[graph.name], artifact, graph, cases)
         if search.cases and not samples:
             self._audit(graph, search.cases[0])
 
@@ -85,28 +97,54 @@ class Trial:
             return None
         return runner if search.cases else None
 
-    def _against(
-        self, reference: Runner, artifact: Artifact, graph: Graph, cases: Sequence[Case]
-    ) -> None:
-        agreement, names = (
-            Agreement(artifact, reference, graph, self._terms),
-            io_names(graph.outputs),
-        )
-        agreed = []
+    def _against_kernels(
+        self,
+        kernels: Runner,
+        artifact: Artifact,
+        graph: Graph,
+        names: Sequence[str],
+        cases: Sequence[Case],
+    ) -> list[Case]:
+        """Run the backend on what plain kernels ran, and return the cases with its own outputs."""
+
+        def reference(inputs: Sequence[Array]) -> Outputs:
+            return named(kernels.run(inputs, graph.name), names)
+
+        agreement = Agreement(artifact, graph, names, self._terms, reference, "plain CPU kernels")
+        ran, agreed = [], []
         for case in cases:
-            step = Step(graph.name, case.inputs, names, named(case.outputs, names))
             own = case.on(partial(artifact.run, method=graph.name))
             if own.refusal:
                 self._refused(graph, own)
                 agreed.append(case.guessed)
-                continue
-            obtained = named(own.outputs, names)
-            self.ran.add(graph.name)
-            agreed.append(agreement.hold(self.result, step, obtained))
-            if agreement.mismatch:
-                self.mismatch = self.mismatch or agreement.mismatch
-                return
+            elif not agreement.mismatch:
+                ran.append(own)
+                step = Step(graph.name, case.inputs, names, named(case.outputs, names))
+                agreed.append(self._hold(agreement, step, own))
         self.compared |= {graph.name} if all(agreed) else set()
+        return ran
+
+    def _against_model(
+        self, scenario: Scenario, artifact: Artifact, graph: Graph, cases: Sequence[Case]
+    ) -> None:
+        """Only the model can tell that a size or a branch was traced into the file's numbers."""
+        model, names = scenario.model, scenario.steps[0].outputs
+        assert model
+        agreement = Agreement(artifact, graph, names, self._terms, model, scenario.against)
+        for case in cases:
+            try:
+                expected = {} if case.guessed or agreement.mismatch else model(case.inputs)
+            except Exception:
+                continue  # The model need not take these inputs, which are ours.
+            if expected:
+                self._hold(agreement, Step(graph.name, case.inputs, names, expected), case)
+
+    def _hold(self, agreement: Agreement, step: Step, case: Case) -> bool:
+        agreed = agreement.hold(self.result, step, named(case.outputs, step.outputs))
+        if agreement.mismatch and not self.mismatch:
+            self.mismatch = agreement.mismatch
+            self.result.notes += [f"these inputs were generated, {case.label}"] * bool(case.label)
+        return agreed
 
     def _refused(self, graph: Graph, case: Case) -> None:
         where = f"on generated inputs {case.label}".rstrip()
@@ -128,10 +166,11 @@ class Trial:
                 self.result.findings += ranges.audit(model, case.inputs, graph.name).constants
 
 
-def _frozen_outputs(graph: Graph, steps: Sequence[Step], cases: Sequence[Case]) -> list[Finding]:
+def _frozen_outputs(
+    graph: Graph, names: Sequence[str], steps: Sequence[Step], cases: Sequence[Case]
+) -> list[Finding]:
     """Outputs that are declared to grow with an input, and keep one size when that input grows."""
-    names = io_names(graph.outputs)
-    runs = [(step.inputs, step.expected) for step in steps if step.method == graph.name]
+    runs = [(step.inputs, step.expected) for step in steps]
     runs += [(case.inputs, named(case.outputs, names)) for case in cases]
     given: dict[str, set[int]] = {}
     for place, tensor in enumerate(graph.inputs):
@@ -139,7 +178,7 @@ def _frozen_outputs(graph: Graph, steps: Sequence[Step], cases: Sequence[Case]) 
             if isinstance(dim, str) and dim != "?":
                 given.setdefault(dim, set()).update(inputs[place].shape[axis] for inputs, _ in runs)
     findings = []
-    for name, tensor in zip(names, graph.outputs, strict=True):
+    for name, tensor in zip(names, graph.outputs, strict=False):
         shapes = [np.shape(outputs[name]) for _, outputs in runs if name in outputs]
         for axis, dim in enumerate(tensor.shape or ()):
             sizes = {shape[axis] for shape in shapes if len(shape) == tensor.rank}
