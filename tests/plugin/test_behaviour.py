@@ -100,6 +100,16 @@ def test_a_field_whose_function_patches_upstream(project, field):
     refused(project, "patching of toy edits upstream: it changes Sharing.scale", "-k", "exported")
 
 
+def test_a_feed_that_patches_upstream_where_the_reference_runs(project):
+    change = """
+        feed = lambda x: setattr(Sharing, "scale", 2.0) or x
+        reference = lambda model, sample: model(torch.tensor(sample))
+        recipe = replace(recipe, programs=[replace(program, feed=feed, reference=reference)])
+    """
+    write(project, change)
+    refused(project, "the feed of net edits upstream", "-k", "test_upstream")
+
+
 def test_a_test_cannot_change_the_arrays_of_a_release(project):
     tests = """
         def test_spoil(self, edge_build, edge_sample):

@@ -69,7 +69,8 @@ class Watch:
             yield
             return
         self._seen.add(what)
-        self._mark()
+        # Other samples may have left the model with caches that the twin never had.
+        self._own.update(self._since_mark())
         with self._twin.repeating(copies=copies, setters=setters) as differing:
             yield
         # A write through ``.data`` or numpy leaves no trace but the values.

@@ -66,7 +66,9 @@ class Reference:
         program = self._variant.program(name)
         if program.feed and not takes(program.feed, "model"):
             tables = self.tables() if takes(program.feed, "tables") else {}
-            self._functions.feed(program, self._variant.samples(program)[sample], None, tables)
+            value = self._variant.samples(program)[sample]
+            with self._watch().unedited(f"the feed of {name}"):
+                self._functions.feed(program, value, None, tables)
 
     def _through_module(self, program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Both sides of every comparison go through ``module``, so no numbers show its edits."""

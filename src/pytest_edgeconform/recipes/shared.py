@@ -210,7 +210,7 @@ def _matters(holder: Any, name: Any, old: Any, new: Any, read: set[str]) -> bool
     if old is None and not (isinstance(new, _PLAIN) or callable(new)):
         return False
     if isinstance(holder, ModuleType):
-        return name in read or callable(old) or callable(new)
+        return name in read or callable(old)
     return True
 
 
