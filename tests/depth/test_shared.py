@@ -19,6 +19,7 @@ def reported(obtained, expected=DEPTH):
 
 def test_a_scaled_map_is_perfect_only_once_aligned_and_still_fails():
     values, findings = reported(DEPTH * 1.5)
+    assert values.pop("part_error") >= 0.49
     expected = {"error": 0.5, "correlation": 1, "mean_rel": 0.5, "abs_rel": 0.5, "delta1": 0}
     assert values == pytest.approx(expected | {"abs_rel_aligned": 0, "delta1_aligned": 1}, abs=1e-6)
     assert findings
