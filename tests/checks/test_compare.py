@@ -131,3 +131,13 @@ def test_each_output_is_held_at_the_precision_that_computes_it():
 def test_a_huge_scale_is_no_way_to_a_pass():
     with pytest.raises(UsageError, match="give the tolerance a reason"):
         rules(-Y, Y, tolerances=[Tolerance("error", scale=1e9)])
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_samples_own_output_from_elsewhere_is_not_another_sample(others):
+    random = np.random.default_rng(0)
+    upstream, other, noise = random.standard_normal((3, 4096), np.float32)
+    eager = upstream + noise * np.float32(2e-3)
+    samples = [{"y": upstream}, {"y": other}][: 1 + others]
+    obtained = {"y": eager + noise * np.float32(1e-2)}
+    assert not compare(obtained, {"y": eager}, precision="fp16", samples=samples).findings

@@ -137,10 +137,17 @@ def compare(
 
 
 def _other_sample(name: str, reference: Array, samples: Sequence[Outputs]) -> Array | None:
-    """An output of the same form as ``reference``, with other values."""
+    """Another sample's output of the same form as ``reference``, with other values."""
     arrays = (outputs[name] for outputs in samples if name in outputs)
-    alike = (a for a in arrays if a is not reference and describe(a) == describe(reference))
-    return next((a for a in alike if not np.array_equal(a, reference)), None)
+    alike = [array for array in arrays if describe(array) == describe(reference)]
+    if reference.dtype.kind != "f" or not alike:
+        return None
+    # The reference may be a sample's own output from elsewhere, such as a golden or a rewritten
+    # module. That sample is the nearest one, and what differs from it is no variation.
+    own = next((array for array in alike if array is reference), None)
+    if own is None:
+        own = min(alike, key=lambda array: float(np.nansum(np.abs(_difference(array, reference)))))
+    return next((array for array in alike if not np.array_equal(array, own, equal_nan=True)), None)
 
 
 def _hold_parts(

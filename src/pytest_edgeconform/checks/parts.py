@@ -240,6 +240,9 @@ class _Pair:
         """What varies from sample to sample, without the offsets that every sample has."""
         own, other = _thinned(self.reference), _thinned(np.atleast_1d(other))
         both = np.stack([own, np.where(np.isfinite(other), other, own)])
+        # Samples that differ by less than this arithmetic can hold have nothing to show.
+        if np.abs(both[0] - both[1]).mean() <= self.rounding.step * np.abs(own).mean():
+            return Part()
         difference = _thinned(self.difference)
         error = self.follows(both, np.stack([difference, np.zeros_like(difference)]), 0)
         return Part(error, "what varies between the samples", float(np.ptp(both, 0).max()))
