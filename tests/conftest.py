@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_edgeconform import names
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a Vulkan driver, hardware or software")
@@ -17,6 +19,12 @@ def pytest_runtest_setup(item):
         if not driver_found():
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             stop("no Vulkan driver; install micromamba and libvulkan1, then run `make setup`")
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_names():
+    """A damaged file may hold a name that is only a line break, which would join later messages."""
+    names._with_line_breaks.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)
