@@ -107,8 +107,8 @@ class TestInputsAndOutputs:
     def test_a_dimension_declared_dynamic_and_baked_in(self, fired, edgeconform):
         ends = "(float[N, 4] x) => (float[N, 4] y)"
         write_onnx("m.onnx", "y = Reshape(x, shape)", ends, shape=np.int64([3, 4]))
-        assert not fired("m.onnx", "onnx", golden=golden([X], [X]))
-        assert "a golden of a second size" in edgeconform.out
+        failed = fired("m.onnx", "onnx", golden=golden([X], [X]))
+        assert failed == {"generated": {"generated.baked-size"}}
         both = ["g.npz", golden([X[:2]], [X[:2]], "short.npz")]
         assert fired("m.onnx", "onnx", golden=both)["golden"] == {"onnx.run"}
 

@@ -86,7 +86,9 @@ def test_a_size_that_was_baked_in(check, body, ends, weights):
 def test_a_golden_of_one_size_does_not_hide_a_baked_size(check):
     np.savez("g.npz", input_x=X, output_y=X)
     assert check("y = Reshape(x, s)", ROWS, "--golden=g.npz", s=ints(3, 4))[0] == 1
-    assert check("y = Reshape(x, s)", ROWS, "--golden=g.npz", s=ints(-1, 4))[0] == 0
+    status, text = check("y = Reshape(x, s)", ROWS, "--golden=g.npz", s=ints(-1, 4))
+    assert status == 0
+    assert "it also ran at [6, 4], where nothing says what the model gives" in text
 
 
 def test_an_op_that_depends_on_the_data_excuses_only_what_follows_it(check):
