@@ -23,7 +23,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _no_remembered_names():
-    """A damaged file may hold a name that is only a line break, which would join later messages."""
+    """The names in one test's damaged files must not change the messages of the next."""
     names._with_line_breaks.clear()
 
 

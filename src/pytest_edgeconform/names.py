@@ -19,7 +19,8 @@ _with_line_breaks: set[str] = set()
 
 def remember(name: str) -> str:
     """Returns ``name``, and has ``harmless_lines`` keep it on one line wherever it appears."""
-    if "\n" in name:
+    # A name that is only white space would match every line break of every message.
+    if "\n" in name and name.strip():
         _with_line_breaks.add(name)
     return name
 
