@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -37,10 +37,10 @@ $(BIN)/python:
 	$(BIN)/python -m compileall -q src suites
 	touch $@
 
-# The requirements of depth-anything-3 conflict with ours; only tests and stand-ins use it.
+# depth-anything-3 asks for an older Python and older packages; only tests and stand-ins use it.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
-	$(PIP) --no-deps depth-anything-3
+	$(PIP) --no-deps --ignore-requires-python depth-anything-3
 	$(BIN)/python -m compileall -q src suites
 	touch $@ .venv/.suites
 

@@ -8,8 +8,6 @@ With --again it also lists the CPU kernels anew. Verdicts are kept in tests/lite
 one file a family, and the tests read them.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

@@ -8,8 +8,6 @@ The runtime is the one that `edgeconform check` would use. The lowered files, th
 verdicts are kept in tests/webgpu/probes.tar.xz, and the tests read them.
 """
 
-from __future__ import annotations
-
 import argparse
 import io
 import json

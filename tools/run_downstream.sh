@@ -7,7 +7,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-"${PYTHON:-python3}" -m venv "$scratch/venv"
+"${PYTHON:-python3.14}" -m venv "$scratch/venv"
 "$scratch/venv/bin/pip" install --quiet "$@" "$checkout"
 cp -R "$checkout/examples/downstream" "$scratch/repo"
 cd "$scratch/repo"

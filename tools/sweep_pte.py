@@ -6,8 +6,6 @@ Every bit of each file's program is tried. The loader stops at the delegate, whi
 so the payloads are left as they are. The exit status is 1 if a file passes that the loader refuses.
 """
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from collections import Counter

@@ -4,8 +4,6 @@ That module imports numpy and loads LiteRT's native library, which together take
 whole static check. Run ``python -m tools.tflite_schema`` after upgrading ai-edge-litert.
 """
 
-from __future__ import annotations
-
 import inspect
 import json
 import re

@@ -3,8 +3,6 @@
 The names below are imported on first use, so that pytest starts no slower where they are not.
 """
 
-from __future__ import annotations
-
 from importlib import import_module
 
 TYPE_CHECKING = False  # Not from typing, which the command's start-up would otherwise pay for.

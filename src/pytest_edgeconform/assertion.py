@@ -1,7 +1,5 @@
 """One line for people who have an export script of their own."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

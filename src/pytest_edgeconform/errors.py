@@ -1,7 +1,5 @@
 """The errors that front ends show as one message, without a traceback."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from pytest_edgeconform.names import harmless_lines

@@ -1,7 +1,5 @@
 """The fixtures. They last for a class, not a function, so that hypothesis accepts them."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -58,7 +56,7 @@ def edge_sample(edge_case: Case) -> Any:
     sample = variant.samples(variant.program(edge_case.program))[edge_case.sample]
     try:
         return copy.deepcopy(sample)
-    except (TypeError, RuntimeError):  # It holds something like a lock or an open file.
+    except TypeError, RuntimeError:  # It holds something like a lock or an open file.
         return sample
 
 

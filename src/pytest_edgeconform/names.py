@@ -8,8 +8,6 @@ By then it may be part of a message or a runtime's log that has line breaks of i
 the two kinds apart, the readers of files pass their names to ``remember``.
 """
 
-from __future__ import annotations
-
 import re
 
 _COMMAND = re.compile(r"(?<=##)\[|(?<![^ ]):(?=:)")

@@ -1,7 +1,5 @@
 """Named, typed choices: the parameters of a recipe and the settings of a backend."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

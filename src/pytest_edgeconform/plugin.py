@@ -1,7 +1,5 @@
 """The pytest entry point. It imports nothing heavy, and does nothing until a test uses it."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import inspect

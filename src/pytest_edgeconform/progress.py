@@ -1,7 +1,5 @@
 """Says what is running and for how long, where a step takes more than a moment."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator

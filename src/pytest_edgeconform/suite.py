@@ -1,10 +1,8 @@
 """The standard tests, which a suite inherits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar
 
 import pytest
 
@@ -24,7 +22,7 @@ from pytest_edgeconform.session.suites import Stage
 if TYPE_CHECKING:
     from syrupy.assertion import SnapshotAssertion
 
-Require: TypeAlias = Callable[[Result], None]
+type Require = Callable[[Result], None]
 
 
 def _for(listing: cases.Cases, stage: Stage = Stage.FILES) -> pytest.MarkDecorator:

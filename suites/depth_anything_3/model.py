@@ -1,7 +1,5 @@
 """Upstream's network with its weights or a stand-in's, and the part of it that is exported."""
 
-from __future__ import annotations
-
 import importlib
 import json
 from collections.abc import Iterator

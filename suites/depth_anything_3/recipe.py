@@ -1,7 +1,5 @@
 """The Depth Anything 3 recipe."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

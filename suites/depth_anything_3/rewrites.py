@@ -1,7 +1,5 @@
 """The rewrites that are particular to Depth Anything 3."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """transformers' Depth Anything, with its weights or a stand-in's, and its rewrites."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The Depth Anything V2 recipe."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

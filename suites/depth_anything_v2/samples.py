@@ -1,10 +1,8 @@
 """The inputs: photos or noise, resized by us or by transformers' image processor."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 #: A photo, or the seed of a random input.
-Sample: TypeAlias = Photo | int
+type Sample = Photo | int
 
 CALIBRATION_LIMIT = 100
 

@@ -1,7 +1,5 @@
 """The standard tests on Depth Anything V2, its mean SQNR and its pictures."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Upstream's network on a CPU, with its checkpoint, and the module that is exported."""
 
-from __future__ import annotations
-
 import functools
 import math
 import sys

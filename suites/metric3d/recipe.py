@@ -1,7 +1,5 @@
 """The Metric3D recipe."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A substitute for Metric3D's architecture, with its entry point, its contract and its resize."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

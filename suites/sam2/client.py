@@ -1,7 +1,5 @@
 """The prompt encoder as a client runs it: from the tables, with no model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 

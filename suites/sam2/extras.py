@@ -1,7 +1,5 @@
 """What only a release or a report needs: a browser's reference data, and upstream at 1024."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Upstream's SAM 2 at another size, the two parts that ship, and upstream's way through them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The SAM 2 recipe."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform import (

@@ -1,7 +1,5 @@
 """The rewrites that are particular to SAM 2. All are exact."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The photos, and the prompts on each."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The standard tests on SAM 2, and those of its prompt encoding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path

@@ -103,7 +103,7 @@ def test_a_failed_download_names_the_way_out(served, archive, tmp_path, body):
 
 def test_an_installed_distribution_is_verified_too(checkout, tmp_path, monkeypatch):
     pin = dataclasses.replace(PIN, distribution="pinned-net")
-    with pytest.raises(Unavailable, match="pip install --no-deps pinned-net"):
+    with pytest.raises(Unavailable, match=r"pip install --no-deps .* pinned-net"):
         pin.resolve(None, tmp_path / "cache")
     site = shutil.copytree(checkout / "src", tmp_path / "site")
     (site / "pinned_net-1.dist-info").mkdir()

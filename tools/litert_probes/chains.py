@@ -1,7 +1,5 @@
 """Seeded chains of ops at random shapes, to find faults that nobody thought to look for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from random import Random

@@ -1,7 +1,5 @@
 """Unary and binary ops, selects and casts: ranks, broadcasts, constants and dtypes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations, product
 

@@ -1,7 +1,5 @@
 """Pairs of ops that the accelerator merges into one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from itertools import product

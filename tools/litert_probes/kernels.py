@@ -1,7 +1,5 @@
 """Asks LiteRT which versions of each builtin op it has a CPU kernel for."""
 
-from __future__ import annotations
-
 from ai_edge_litert.interpreter import Interpreter
 
 from pytest_edgeconform.backends.litert.author import Author

@@ -1,7 +1,5 @@
 """Convolutions, matrix products, pools, resizes, composites and quantization."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 from typing import Any

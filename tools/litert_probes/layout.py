@@ -1,7 +1,5 @@
 """Ops that move or reduce data: every axis of every rank, with and without a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations, permutations, product
 

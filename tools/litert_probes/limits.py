@@ -1,7 +1,5 @@
 """Tensors at the limits of WebGPU's buffers, textures and dispatches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tools.litert_probes.program import C, Op, V, X

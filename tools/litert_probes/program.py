@@ -1,7 +1,5 @@
 """Describes a program as a nested expression, such as ``Op("ADD", X(2, 3), C(3))``."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 It fails if our judge passes a fault that changes a model's answer, or fails a healthy file.
 """
 
-from __future__ import annotations
-
 import argparse
 import multiprocessing
 import sys

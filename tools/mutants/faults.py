@@ -3,8 +3,6 @@
 This needs no knowledge of a format, and takes far less time than another export.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 import struct

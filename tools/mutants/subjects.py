@@ -1,7 +1,5 @@
 """The models in which faults are planted, each with its samples and its idea of an answer."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The trials as Markdown tables, and those that show a fault in our judge."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 
 from tools.mutants.trials import HEALTHY, Trial

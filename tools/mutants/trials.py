@@ -1,7 +1,5 @@
 """One model on one backend: its healthy export and each of its mutants, with their verdicts."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 import sys

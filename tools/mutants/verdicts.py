@@ -1,7 +1,5 @@
 """What our judge, and other projects' comparisons, say of one file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -61,5 +59,5 @@ def judge(
         "`error` alone": any(passed != [True] for passed in errors),
     }
     for name, passes in OTHERS.items():
-        fails[name] = not all(map(passes, outputs, expected))
+        fails[name] = not all(map(passes, outputs, expected, strict=False))
     return outputs, fails

@@ -1,7 +1,5 @@
 """Turns a line of probes.txt into a ``.pte`` and its golden."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import replace
 from pathlib import Path

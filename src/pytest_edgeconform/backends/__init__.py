@@ -1,7 +1,5 @@
 """The backends by name: ours, and those that other packages register by entry point."""
 
-from __future__ import annotations
-
 import pkgutil
 from typing import TYPE_CHECKING, cast
 

@@ -1,7 +1,5 @@
 """A private folder on an Android device, and programs run in it, through ``adb``."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import shutil

@@ -1,7 +1,5 @@
 """One file on one backend, with the checks that compare no numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING

@@ -1,19 +1,20 @@
 """What a backend is: data, plus the names of a profile, a lowerer and a runner."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
+from pytest_edgeconform import versions
 from pytest_edgeconform.checks.findings import Finding, Level
 from pytest_edgeconform.checks.policy import Policy
-from pytest_edgeconform.errors import Unavailable, install_hint
+from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats.graph import Model, Node, Origin
 from pytest_edgeconform.params import Param, resolve
+from pytest_edgeconform.profiles import editions
+from pytest_edgeconform.runtimes.base import Runtime
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 
     from pytest_edgeconform.formats.graph import Array
 
-#: A backend's settings with their values. ``precision`` is always among them.
-Settings: TypeAlias = Mapping[str, Any]
+#: A backend's settings with their values. ``precision`` and ``version`` are always among them.
+type Settings = Mapping[str, Any]
 #: A node that has run, with the values of its inputs and of its outputs where they can be had.
-Step: TypeAlias = "tuple[Node, Sequence[Array | None], Sequence[Array | None]]"
+type Step = tuple[Node, Sequence[Array | None], Sequence[Array | None]]
 
 
 class Profile(Protocol):
@@ -150,7 +151,23 @@ class Culprit(NamedTuple):
 
 
 #: Searches one run, of a method on some inputs, for its ``Culprit``.
-Bisect: TypeAlias = "Callable[[Model, Settings, Sequence[Array], str], Culprit | None]"
+type Bisect = Callable[[Model, Settings, Sequence[Array], str], Culprit | None]
+
+
+_VERSION = Param(
+    "version",
+    None,
+    "the runtime's version that you ship; default: the installed one",
+    parse=versions.parse,
+)
+
+
+def _version(runtime: Runtime, settings: Settings) -> str | None:
+    """The installed version that was asked for. With none installed, rules can still judge."""
+    asked: str | None = settings["version"]
+    here = (one for one in runtime.installed(settings) if not asked or versions.matches(one, asked))
+    profiled = editions.known(runtime.family) if runtime.family else []
+    return next(here, asked) or (profiled[-1] if profiled else None)
 
 
 @dataclass(frozen=True)
@@ -198,14 +215,24 @@ class Backend:
     retraces_with: tuple[str, ...] = ()
     #: Packages whose code lowers too, besides the lowerer's own. They are part of the cache key.
     lowering_packages: tuple[str, ...] = ()
+    #: The software that the setting ``version`` is the version of.
+    runtime: Runtime | None = None
+    #: Whether running it needs a Vulkan driver, which ``edgeconform install`` then provides.
+    vulkan: bool = False
 
     @property
     def params(self) -> tuple[Param, ...]:
         precision = Param("precision", self.precisions[0], "the arithmetic", self.precisions)
-        return (precision, *self.lower_settings, *self.run_settings)
+        return (precision, *self.lower_settings, *self.run_settings, _VERSION)
 
     def settings(self, given: Mapping[str, object] | None = None) -> dict[str, Any]:
-        return resolve(self.params, given or {}, f"setting of {self.name}")
+        """Every setting with its value. ``version`` is that of the runtime that will be used."""
+        if isinstance(number := (given or {}).get("version"), float):
+            raise UsageError(f'write the version as text, such as "{number}": 1.30 is not 1.3')
+        settings = resolve(self.params, given or {}, f"setting of {self.name}")
+        if self.runtime:
+            settings["version"] = _version(self.runtime, settings)
+        return settings
 
     def load_profile(self, settings: Settings) -> Profile | None:
         if self.profile is None:

@@ -1,7 +1,5 @@
 """Where in the PyTorch model a node of an exported graph came from."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -3,8 +3,6 @@
 That is what the file means, whatever an accelerator makes of it. Only a ``.pte`` needs torch.
 """
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol, cast

@@ -1,7 +1,5 @@
 """Lowers a module of one input and one output, for a program that tests a backend itself."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,11 +1,9 @@
 """Obtained outputs against their reference, in a way that cannot pass by accident."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from pytest_edgeconform.checks.tolerance import Tolerance, error_limit, limits_f
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-Outputs: TypeAlias = "Mapping[str, Array]"
+type Outputs = Mapping[str, Array]
 
 
 @dataclass
@@ -234,7 +232,7 @@ def _difference(ours: Array, reference: Array) -> Array:
         wide = np.float32 if reference.dtype == np.float32 else np.float64
         difference: Array = np.asarray(np.subtract(ours, reference, dtype=wide))
     if reference.dtype.kind in "iu":
-        return np.maximum(np.abs(difference), ours != reference)  # type: ignore[no-any-return]
+        return np.maximum(np.abs(difference), ours != reference)
     return difference
 
 

@@ -1,7 +1,5 @@
 """The I/O contract: methods, and the order, names, shapes, dtypes and layouts of tensors."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Holds a file against a policy: delegates, CPU kernels, ops, ranks, size and opset."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """How far two runs are from each other, as one number that any two arrays have."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 def worst(obtained: Iterable[Array], expected: Iterable[Array]) -> float:
     """The largest ``error`` among pairs of outputs."""
-    return max(map(error, obtained, expected), default=0)
+    return max(map(error, obtained, expected, strict=False), default=0)
 
 
 def error(obtained: Array, expected: Array) -> float:

@@ -1,7 +1,5 @@
 """What a check returns, and the one grammar in which it is printed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """An output's entries in rungs by magnitude, and the rounding noise that each rung shows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -68,7 +66,8 @@ class Ladder:
         reach = np.maximum(_NEAR, np.maximum(ODDS ** (1 / distinct), self.counts[-1] / counts))
         last = np.searchsorted(self.tops, tops * reach, "right") - 1
         others = self.counts[last] - counts
-        return np.where(others > 0, _CREST * np.maximum(self.gaps[last] - gaps, 0) / others, 0)
+        rest: Array = _CREST * np.maximum(self.gaps[last] - gaps, 0) / others
+        return np.where(others > 0, rest, 0)
 
     def strays(self, rung: int) -> float:
         """How many entries up to ``rung`` are expected to be small only by chance.

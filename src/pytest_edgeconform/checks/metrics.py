@@ -1,7 +1,5 @@
 """Measures of the distance between an obtained array and its reference."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -7,8 +7,6 @@ that from a fault: other entries of about its size carry the same noise, and noi
 the reference, as the error of zeros, of a wrong factor or of another sample's answer does.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -128,7 +126,7 @@ class _Pair:
         self, obtained: Array, expected: Array, rounding: Rounding, peak: float, negligible: float
     ) -> None:
         wide = np.float32 if expected.dtype.name in ("float16", "float32") else np.float64
-        self.reference = np.ascontiguousarray(expected, wide)
+        self.reference: Array = np.ascontiguousarray(expected, wide)
         self.difference = np.subtract(obtained, self.reference, dtype=wide, order="C")
         self.size, self.gap = np.abs(self.reference), np.abs(self.difference)
         self.rounding, self.negligible = rounding, negligible

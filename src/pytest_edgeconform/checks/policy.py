@@ -1,7 +1,5 @@
 """What a file may contain: delegates, CPU kernels, ops, ranks and size."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

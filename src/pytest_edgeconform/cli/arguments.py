@@ -1,7 +1,5 @@
 """The command's options."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """``edgeconform cache``: the size of the cache of lowered files, and its pruning."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from pytest_edgeconform.cli.output import CONFORMS, counted, say

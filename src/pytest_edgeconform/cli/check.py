@@ -1,7 +1,5 @@
 """``edgeconform check``: the verdict on model files, or on all that gate files name."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections import Counter
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """``edgeconform diff``: what changed between two model files."""
 
-from __future__ import annotations
-
 import filecmp
 from argparse import Namespace
 

@@ -1,7 +1,5 @@
 """``edgeconform doctor``: what each backend can do here, found by running a probe on it."""
 
-from __future__ import annotations
-
 import platform
 from argparse import Namespace
 from collections.abc import Iterator

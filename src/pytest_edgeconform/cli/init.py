@@ -1,7 +1,5 @@
 """``edgeconform init``: a gate file for the models as they are."""
 
-from __future__ import annotations
-
 import json
 from argparse import Namespace
 from collections import Counter

@@ -1,7 +1,5 @@
 """``edgeconform inspect``: what a model file holds."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The ``edgeconform`` command. Each subcommand's module is imported only when it is run."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """Exit statuses, and printing text that may hold names from a model file."""
 
-from __future__ import annotations
-
 import sys
 
 from pytest_edgeconform.names import harmless_lines

@@ -1,7 +1,5 @@
 """``edgeconform pin``: a hub model's pin, as source to paste into a recipe."""
 
-from __future__ import annotations
-
 import json
 from argparse import Namespace
 

@@ -1,7 +1,5 @@
 """The verdicts of ``edgeconform check`` as the reports that a pytest run writes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Turns the arguments of ``edgeconform check`` into entries."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout

@@ -1,7 +1,5 @@
 """What the judge needs to know of a graph: which values each of its tensors comes from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from pytest_edgeconform.conformance.sums import kind

@@ -1,7 +1,5 @@
 """The one rule for a required level of evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Level

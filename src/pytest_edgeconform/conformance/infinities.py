@@ -1,10 +1,8 @@
 """Which values past fp16's range do no harm: masks, and values on their way into a saturation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from pytest_edgeconform.formats.graph import Node, Tensor
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-T = TypeVar("T", bound=Hashable)
 
 LIMIT = 65504
 #: Anything nearer to ``LIMIT`` than this is rounded to it, and not to Inf.
@@ -64,7 +61,7 @@ def carries_mask(node: Node, position: int, inputs: Sequence[Array | None], fixe
     return op in MOVERS or op in ("add", "logsoftmax") or (op == "sub" and position == 0)
 
 
-class Saturations(Generic[T]):
+class Saturations[T: Hashable]:
     """Follows overflows through arithmetic, to see which end in a tanh or a sigmoid alone.
 
     The cube in GELU's tanh form is one: it overflows from 41 up, and the result is right.

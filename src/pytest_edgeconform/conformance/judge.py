@@ -1,7 +1,5 @@
 """The verdict on one file's numbers, whichever way the user asked for it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Known failures: faults that are accepted for a reason, within a ceiling, until they are gone."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

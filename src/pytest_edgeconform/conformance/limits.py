@@ -1,7 +1,5 @@
 """The limits on each output, resolved from the precision, the user's terms and the references."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from pytest_edgeconform.checks.compare import Comparison, Outputs, compare, dead_references, peaks

@@ -1,7 +1,5 @@
 """The one rule for changing a backend's policy."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import fields, replace

@@ -1,7 +1,5 @@
 """The fp16 range audit: which values would overflow, found on the CPU in fp32."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Inputs A, B, A on one loaded program: both runs of A must give the same bits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING

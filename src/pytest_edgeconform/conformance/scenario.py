@@ -1,7 +1,5 @@
 """What a front end hands to the judge: runs with their right outputs, and the user's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

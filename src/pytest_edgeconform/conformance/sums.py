@@ -1,7 +1,5 @@
 """The sums that an op builds up inside itself, which no tensor of the graph shows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

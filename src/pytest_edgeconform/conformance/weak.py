@@ -1,7 +1,5 @@
 """Samples that would match a wrong file too, and so are no evidence."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING

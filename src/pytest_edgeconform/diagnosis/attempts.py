@@ -1,7 +1,5 @@
 """Runs a diagnosis so that its own failure cannot hide the verdict that it explains."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Records the module calls of an eager run, with a sketch of what each took and gave."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

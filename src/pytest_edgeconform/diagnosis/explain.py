@@ -1,7 +1,5 @@
 """Why a file's outputs differ from their reference: the stage, the node, and fp16's range."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing

@@ -3,8 +3,6 @@
 Converters rename, transpose, fuse and fold, so neither a name nor a shape tells where it is.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING

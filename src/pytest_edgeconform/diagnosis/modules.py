@@ -1,7 +1,5 @@
 """The first module at which a rewritten, exported or converted model leaves the eager one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -55,8 +53,12 @@ def first_divergence(
             twin = twins.get((call.path, call.turn))
             if twin is None or not call.outputs or len(call.outputs) != len(twin.outputs):
                 return None
-            before = max(map(Sketch.distance, call.inputs, twin.inputs), default=0)
-            return _Gap(call.path, before, max(map(Sketch.distance, call.outputs, twin.outputs)))
+            before = max(map(Sketch.distance, call.inputs, twin.inputs, strict=False), default=0)
+            return _Gap(
+                call.path,
+                before,
+                max(map(Sketch.distance, call.outputs, twin.outputs, strict=False)),
+            )
 
         gaps = _gaps(record(rewritten, rewritten_model, ordered), measure)
         return _blame(gaps, "upstream", floor=2e-6, ceiling=1e-4)

@@ -1,7 +1,5 @@
 """Ranks the layers of a quantized program by the SQNR that they lose."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING

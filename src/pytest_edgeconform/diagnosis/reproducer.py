@@ -1,7 +1,5 @@
 """Saves a mismatch, cut down as far as it still fails, with the command that replays it."""
 
-from __future__ import annotations
-
 import hashlib
 import shlex
 import shutil
@@ -226,7 +224,7 @@ def _fails_alone(whole: Artifact, path: Path, inputs: Sequence[Array], expected:
     with closing(Artifact(read(path), whole.backend, whole.settings, whole.policy)) as piece:
         result, obtained = compare_once(piece, inputs, expected)
     # An expected value that is itself Inf would fail anywhere, and so shows nothing.
-    differs = any(map(distance.error, obtained.values(), expected.values()))
+    differs = any(map(distance.error, obtained.values(), expected.values(), strict=False))
     if failed := differs and any(finding.kind is Kind.MISMATCH for finding in result.findings):
         _write_sample(path.parent, "piece-", inputs, obtained, expected)
     return failed

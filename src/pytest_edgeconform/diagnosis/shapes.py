@@ -1,7 +1,5 @@
 """How an output of another shape is related to its reference."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice, permutations
@@ -64,7 +62,7 @@ def _relation(ours: Array, right: Array, others: Outputs, dynamic: set[int]) -> 
             if size != wanted and wanted in dynamic:
                 what = f"axis {axis} does not follow the input's dynamic size of {wanted}"
                 return what, "look for a size that the export took as constant, such as int(n)"
-        shared = tuple(map(slice, map(min, ours.shape, right.shape)))
+        shared = tuple(map(slice, map(min, ours.shape, right.shape, strict=False)))
         if ours[shared].size and error(ours[shared], right[shared]) <= _SAME:
             what = "the entries that both have are right"
             return what, "look for a slice, a padding or a count that differs from the model's"

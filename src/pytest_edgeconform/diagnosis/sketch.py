@@ -1,7 +1,5 @@
 """Small stand-ins for large arrays, by which two runs are compared in bounded memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

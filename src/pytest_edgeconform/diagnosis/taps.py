@@ -3,8 +3,6 @@
 It needs no view into the file or the runtime: values between the ops are made outputs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -62,7 +60,7 @@ class Taps:
             chosen = {*suspects[:: math.ceil(len(suspects) / _TAPS)], *ends[-_TAPS:], culprit}
             tapped = [node for node in self._ops if node in chosen]
             part = self.part(tapped)
-            errors = map(distance.error, run(part), part.expected)
+            errors = map(distance.error, run(part), part.expected, strict=False)
             wrong = next((place for place, error in enumerate(errors) if error > limit), None)
             if wrong is None:
                 return (culprit, False) if culprit else None

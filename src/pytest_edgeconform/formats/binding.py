@@ -1,7 +1,5 @@
 """How arrays are matched with a graph's inputs and outputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

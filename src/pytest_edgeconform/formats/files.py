@@ -1,7 +1,5 @@
 """The faults that any input file can have, whatever its format, and its hash."""
 
-from __future__ import annotations
-
 import stat
 from pathlib import Path
 

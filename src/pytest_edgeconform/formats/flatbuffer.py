@@ -4,19 +4,15 @@ The ``flatbuffers`` package has no verifier in Python and imports numpy, so it s
 untrusted files nor a quick static check.
 """
 
-from __future__ import annotations
-
 import mmap
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.names import remember
-
-T = TypeVar("T")
 
 #: Offsets may point at the same bytes again and again, so reading is metered: a table costs
 #: ``TABLE_COST`` and a list entry 1. A file gets ``FREE_COST`` plus its size, up to ``MAX_COST``.
@@ -30,7 +26,7 @@ class Corrupt(Exception):
     """What is wrong with a file. ``mapped`` adds the file's name."""
 
 
-def pick(items: Sequence[T], index: int, what: str) -> T:
+def pick[T](items: Sequence[T], index: int, what: str) -> T:
     if not 0 <= index < len(items):
         raise Corrupt(f"it refers to {what} {index} and has {len(items)}")
     return items[index]

@@ -4,8 +4,6 @@ A reader looks only at the fields that it needs, and a runtime refuses a file fo
 verifier follows every offset, and never reads the items of a list of numbers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

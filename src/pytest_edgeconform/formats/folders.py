@@ -1,7 +1,5 @@
 """Finds files under a folder, through links too, and without going round in circles."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Iterator

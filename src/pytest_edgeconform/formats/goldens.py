@@ -1,7 +1,5 @@
 """Goldens: stored inputs of a model, with the outputs that they must give."""
 
-from __future__ import annotations
-
 import io
 import json
 import math
@@ -13,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -29,7 +27,7 @@ from pytest_edgeconform.names import remember
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-Arrays: TypeAlias = "Mapping[str, Array]"
+type Arrays = Mapping[str, Array]
 
 INDEX = "index.json"
 FORMAT_VERSION = 1

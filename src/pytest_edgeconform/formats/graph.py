@@ -1,23 +1,21 @@
 """The graph model that every file format is read into."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.names import remember
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Array: TypeAlias = NDArray[Any]
+    type Array = NDArray[Any]
 
 #: A fixed size, or the name of a dynamic one (``"?"`` where the file gives it no name).
-Dim: TypeAlias = int | str
+type Dim = int | str
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,6 @@
 The limits grow with the file, since a model that needs much memory has many weights too.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """Which files lie beside a model, once links are followed, and so may be read as its data."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Lists the arrays of an ``.npz`` from their headers, and unpacks each only when asked."""
 
-from __future__ import annotations
-
 import io
 import math
 import re

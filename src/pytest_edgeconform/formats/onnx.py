@@ -4,8 +4,6 @@ A node's ``attributes`` hold its own, and ``NAME``, ``DOMAIN``, ``OPSET``, ``IND
 ``CAPTURED``. A call of one of the file's functions has that function as its subgraph.
 """
 
-from __future__ import annotations
-
 import graphlib
 import json
 from collections import ChainMap

@@ -1,7 +1,5 @@
 """Where an ONNX node came from, by what torch's two exporters write on it."""
 
-from __future__ import annotations
-
 import re
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """ONNX's protobuf messages and their tensors, without the cost of ``import onnx``."""
 
-from __future__ import annotations
-
 import importlib.util
 import math
 import mmap

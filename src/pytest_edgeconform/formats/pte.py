@@ -8,8 +8,6 @@ time, is a ``Tensor`` of shape ``()`` with ``details["scalar"]`` set.
 A file that ExecuTorch's loader would refuse as corrupt is refused here too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple

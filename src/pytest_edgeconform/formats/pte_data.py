@@ -1,7 +1,5 @@
 """Where a ``.pte`` keeps its weights: segments, named data and ``.ptd`` files."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -4,8 +4,6 @@
 ExecuTorch's own libraries have that kernel. ``tools/executorch_ops.py`` writes it.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 

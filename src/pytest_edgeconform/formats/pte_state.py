@@ -4,8 +4,6 @@ The file does not mark them. A mutated buffer is a tensor that is read before an
 written it, and that is neither an input nor a constant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 

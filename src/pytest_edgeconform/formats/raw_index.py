@@ -1,7 +1,5 @@
 """The JSON index of a golden that is stored as raw tensors."""
 
-from __future__ import annotations
-
 from pathlib import Path, PureWindowsPath
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """Tells a model file's format from its content, and hands it to that format's reader."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import re

@@ -1,7 +1,5 @@
 """What a reviewer needs to know of a model file, as JSON values, and how two such differ."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -30,8 +28,8 @@ def manifest(model: Model) -> dict[str, Any]:
 
 def _method(graph: Graph) -> dict[str, Any]:
     facts: dict[str, Any] = {
-        "inputs": list(map(_tensor, io_names(graph.inputs), graph.inputs)),
-        "outputs": list(map(_tensor, io_names(graph.outputs), graph.outputs)),
+        "inputs": list(map(_tensor, io_names(graph.inputs), graph.inputs, strict=False)),
+        "outputs": list(map(_tensor, io_names(graph.outputs), graph.outputs, strict=False)),
     }
     orders = graph.details.get(GRAPH_ORDER, {})
     if several := {side: names for side, names in orders.items() if len(names) > 1}:

@@ -1,7 +1,5 @@
 """Reads a ``.tflite`` file: its signatures, subgraphs, composites and builtin options."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

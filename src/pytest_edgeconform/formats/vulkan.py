@@ -4,8 +4,6 @@
 list of values is a list. A symbolic integer is a tensor whose dtype is ``symint``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Writes files so that a write that fails, as on a full disk, leaves what was there before."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

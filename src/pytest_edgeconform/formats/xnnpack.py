@@ -1,7 +1,5 @@
 """The XNNPACK delegate's payload as a graph: its ops, under their ATen names, and their tensors."""
 
-from __future__ import annotations
-
 import math
 
 from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table

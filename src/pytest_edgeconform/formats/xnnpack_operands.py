@@ -1,7 +1,5 @@
 """The weights and options of an XNNPACK payload, which only evaluating it needs."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,12 +1,9 @@
 """Searches for a prompt on which a padded program differs from unpadded upstream."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
@@ -17,14 +14,12 @@ from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import causes, shipped
 
-T = TypeVar("T")
-
 
 class _Found(AssertionError):
     pass
 
 
-def assert_padding_invariant(
+def assert_padding_invariant[T](
     prompts: st.SearchStrategy[T],
     padded: Callable[[T], Outputs],
     unpadded: Callable[[T], Outputs],
@@ -45,7 +40,7 @@ def assert_padding_invariant(
         raise AssertionError("\n".join(line for f in found.findings for line in f.lines()))
 
 
-def padding_result(
+def padding_result[T](
     build: Build,
     program: str,
     precision: str,
@@ -64,7 +59,7 @@ def padding_result(
     return replace(result, findings=found.findings, measurements=found.measurements)
 
 
-def _search(
+def _search[T](
     prompts: st.SearchStrategy[T],
     padded: Callable[[T], Outputs],
     unpadded: Callable[[T], Outputs],
@@ -100,7 +95,7 @@ def _search(
     # An error close to its limit may not recur when hypothesis replays it; it still counts.
     try:
         same()
-    except (_Found, hypothesis.errors.Flaky):
+    except _Found, hypothesis.errors.Flaky:
         if not failures:
             raise
     if not failures:

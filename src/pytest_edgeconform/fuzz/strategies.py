@@ -1,7 +1,5 @@
 """Prompts of any length that fits: clicks and boxes on an image, and sequences of token ids."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple

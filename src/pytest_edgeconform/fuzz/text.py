@@ -1,7 +1,5 @@
 """The padding check for a text encoder, which needs no code for its two sides."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

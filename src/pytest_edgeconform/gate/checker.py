@@ -1,12 +1,10 @@
 """Runs the checks of one model file, for pytest, the command and the assertion alike."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.backends.artifact import Artifact
@@ -23,8 +21,6 @@ from pytest_edgeconform.report import run
 if TYPE_CHECKING:
     from pytest_edgeconform.conformance.judge import Judge
     from pytest_edgeconform.gate.samples import Samples
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -135,7 +131,7 @@ class Checker:
             case _:
                 return judge().evidence(entry.require)
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def _once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
             try:
                 self._kept[key] = make()

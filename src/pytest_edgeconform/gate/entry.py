@@ -1,7 +1,5 @@
 """What is asked of one model file on one backend, by a gate file, the command or an assertion."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

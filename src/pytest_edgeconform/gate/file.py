@@ -1,7 +1,5 @@
 """Turns a gate file into entries, one for each model file and backend."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

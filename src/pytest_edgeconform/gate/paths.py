@@ -1,7 +1,5 @@
 """Paths and globs in a gate file, which are relative to that file."""
 
-from __future__ import annotations
-
 import difflib
 import fnmatch
 import os

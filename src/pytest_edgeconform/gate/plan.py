@@ -1,7 +1,5 @@
 """The checks that an entry calls for. They follow from the entry, with no file read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path

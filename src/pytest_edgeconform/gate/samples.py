@@ -1,7 +1,5 @@
 """Turns an entry's goldens, or its original model, into scenarios, and explains their failures."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace

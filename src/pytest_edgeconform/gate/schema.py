@@ -1,7 +1,5 @@
 """The keys of a gate file, and its decoding."""
 
-from __future__ import annotations
-
 import json
 import tomllib
 from collections.abc import Iterator

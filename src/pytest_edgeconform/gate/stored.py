@@ -1,7 +1,5 @@
 """A model file against what is stored about it: its hashes and its manifest."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

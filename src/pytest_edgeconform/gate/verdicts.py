@@ -1,7 +1,5 @@
 """Runs all the checks of entries at once, and reaches a verdict on each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A verdict in words. Only numbers that were compared with a reference are said to conform."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Level

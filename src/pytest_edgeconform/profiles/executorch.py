@@ -1,7 +1,5 @@
 """What the ExecuTorch runtime needs of any program, whichever delegate it uses."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a converter that runs the model itself can see, beyond its exported graph."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Iterator

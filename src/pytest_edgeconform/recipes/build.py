@@ -1,7 +1,5 @@
 """One variant on its way from upstream to loaded files."""
 
-from __future__ import annotations
-
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Lowered files, stored under a key of everything that determines them."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -16,7 +14,7 @@ import msgspec
 
 from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.formats.graph import Origin
-from pytest_edgeconform.sources.home import cache_folder
+from pytest_edgeconform.home import cache_folder
 
 DEFAULT_LIMIT = 10 * 2**30
 _INDEX = "entry.json"
@@ -45,7 +43,7 @@ def read_entry(folder: Path) -> tuple[Path, Entry] | None:
     try:
         entry = msgspec.json.decode((folder / _INDEX).read_bytes(), type=Entry)
         found = {path.name: sha256_of(path) for path in (folder / _FILES).iterdir()}
-    except (OSError, ValueError, msgspec.MsgspecError):
+    except OSError, ValueError, msgspec.MsgspecError:
         return None
     return (folder / _FILES, entry) if found and found == entry.sha256 else None
 
@@ -103,7 +101,7 @@ class Cache:
                 try:
                     with self._lock(key).acquire(blocking=False):
                         self._remove(key)
-                except (filelock.Timeout, OSError):
+                except filelock.Timeout, OSError:
                     continue
                 freed += size
         return freed

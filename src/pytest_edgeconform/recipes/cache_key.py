@@ -1,7 +1,5 @@
 """The cache key of a lowering: a hash of everything that determines its bytes."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib.metadata
 import importlib.util

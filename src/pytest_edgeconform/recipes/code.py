@@ -1,7 +1,5 @@
 """Lets a recipe import upstream's pinned source."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

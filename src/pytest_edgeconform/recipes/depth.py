@@ -1,7 +1,5 @@
 """What recipes for depth models share: stand-in weights, metrics, samples and pictures."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

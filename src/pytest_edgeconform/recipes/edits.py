@@ -5,8 +5,6 @@ twin, and must give the same. The state is compared too, to name the edit and to
 call shows. What the twin changes as well, such as a cache, is the model's own doing.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager

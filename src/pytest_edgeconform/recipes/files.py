@@ -1,7 +1,5 @@
 """A build's files: each program lowered in the background, and then read back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path

@@ -4,8 +4,6 @@ An exported program cannot be sent to a fresh interpreter unchanged, and a fork 
 converter's imports. The copy keeps a converter's crashes, logs and global settings to itself.
 """
 
-from __future__ import annotations
-
 import logging
 import multiprocessing
 import os

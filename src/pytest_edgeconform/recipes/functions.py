@@ -1,17 +1,15 @@
 """Calls the functions of a recipe that deal with its model."""
 
-from __future__ import annotations
-
-import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from pytest_edgeconform import signatures
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.recipe import Program
@@ -20,12 +18,10 @@ from pytest_edgeconform.recipes.variant import Variant
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-T = TypeVar("T")
-
 
 def takes(function: Callable[..., Any], name: str) -> bool:
     """Whether ``function`` names the keyword ``name`` after its first argument."""
-    return name in list(inspect.signature(function).parameters)[1:]
+    return name in list(signatures.signature(function).parameters)[1:]
 
 
 class Functions:
@@ -34,7 +30,7 @@ class Functions:
     def __init__(self, variant: Variant, sources: Mapping[str, Path | None]) -> None:
         self.variant, self._sources = variant, sources
 
-    def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
+    def call[T](self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
         return self.variant.call(function, *args, **self._sources, **extra)
 
     def load(self) -> torch.nn.Module:

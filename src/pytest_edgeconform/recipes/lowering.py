@@ -1,7 +1,5 @@
 """Exports one program, and lowers it in the background unless the cache has it."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager

@@ -1,20 +1,16 @@
 """Refuses a recipe that would fail obscurely, or that would check less than it says."""
 
-from __future__ import annotations
-
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from pytest_edgeconform import signatures
 from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.errors import UsageError, unknown
 from pytest_edgeconform.recipes.recipe import Program, Recipe
-
-T = TypeVar("T")
 
 #: What a recipe's functions are passed besides its parameters.
 _RESERVED = ("backend", "standin", "snapshot", "code")
@@ -25,7 +21,7 @@ _NEIGHBOURS = (
 )
 
 
-def list_of(kind: type[T], value: Any, what: str) -> list[T]:
+def list_of[T](kind: type[T], value: Any, what: str) -> list[T]:
     found = list(value) if hasattr(value, "__iter__") else [None]
     if not all(isinstance(one, kind) for one in found):
         raise UsageError(f"{what} must be a list of {kind.__name__} values, got {value!r}")
@@ -43,7 +39,7 @@ def check_defaults(
     ``function`` is passed ``positional`` arguments, and then those of ``offered`` that it names.
     ``params`` are the recipe's own among them. Any other default is the function's own business.
     """
-    parameters = inspect.signature(function).parameters
+    parameters = signatures.signature(function).parameters
     bound = function.keywords if isinstance(function, partial) else {}
     # ``code`` and ``model`` are one letter from ``mode``, which many functions have.
     unnamed = [n for n in offered if n not in parameters and (n in params or len(n) > 5)]

@@ -1,7 +1,5 @@
 """A build in PyTorch: the rewritten copies of upstream, and their exported programs."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

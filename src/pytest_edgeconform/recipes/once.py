@@ -1,15 +1,11 @@
 """Memoises a method, its failure included."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any, cast
 
 
-def once(method: F) -> F:
+def once[F: Callable[..., Any]](method: F) -> F:
     """Run once for each object and positional arguments.
 
     A failure is raised again as the same object, so that it costs nothing more and a front end can

@@ -1,7 +1,5 @@
 """Notes what a recipe's functions change outside any model, before there is one to look at."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -5,8 +5,6 @@ any has run, this process is forked, and the copy does nothing but wait. For eac
 forks again, and its child loads upstream and answers the build's requests.
 """
 
-from __future__ import annotations
-
 import gc
 import multiprocessing
 import os
@@ -20,7 +18,7 @@ from dataclasses import fields
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pytest_edgeconform.errors import EdgeError, UsageError
 from pytest_edgeconform.recipes.edits import Edited
@@ -29,8 +27,6 @@ from pytest_edgeconform.recipes.functions import Functions
 from pytest_edgeconform.recipes.patches import Loads
 from pytest_edgeconform.recipes.reference import Reference
 from pytest_edgeconform.recipes.variant import Variant
-
-T = TypeVar("T")
 
 
 class Pristine:
@@ -97,7 +93,7 @@ class ReferenceProcess:
         self._thread = ThreadPoolExecutor(1)
         self._ended: EdgeError | None = None
 
-    def ask(self, method: Callable[..., T], *args: Any) -> Future[T]:
+    def ask[T](self, method: Callable[..., T], *args: Any) -> Future[T]:
         """The result of calling a method of ``Reference`` with ``args``."""
         try:
             request = pickle.dumps((method.__name__, args))
@@ -116,7 +112,7 @@ class ReferenceProcess:
             if not self._connection.poll(self._timeout):
                 raise self._end(f"it took more than {self._timeout:g} s (--edge-timeout)")
             value, error = pickle.loads(self._connection.recv_bytes())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise self._end("its process crashed, got stuck or ran out of memory") from None
         # After an edit the model is another, so no later answer could be trusted.
         if isinstance(error, Edited):

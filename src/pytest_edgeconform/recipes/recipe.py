@@ -6,12 +6,10 @@ is passed, by keyword, those of the following that it names: each of the recipe'
 (the pinned folder) and ``code`` (the pinned source folder).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -24,8 +22,7 @@ if TYPE_CHECKING:
     from pytest_edgeconform.sources.code import CodePin
     from pytest_edgeconform.sources.pins import Pin
 
-T = TypeVar("T")
-Dynamic: TypeAlias = T | Callable[..., T]
+type Dynamic[T] = T | Callable[..., T]
 
 PERMISSIVE = ("apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0")
 

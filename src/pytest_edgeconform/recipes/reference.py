@@ -1,7 +1,5 @@
 """What the reference's own process computes, from a model that no rewrite can reach."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

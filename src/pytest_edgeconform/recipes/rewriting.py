@@ -1,7 +1,5 @@
 """Applies rewrites to a copy of a model, and makes sure that they change nothing else."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
 

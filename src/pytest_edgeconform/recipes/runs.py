@@ -1,7 +1,5 @@
 """A build's files in their runtime, and what they give on each sample."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The state that every copy of a model shares: its classes, and what their code looks up."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from contextlib import suppress

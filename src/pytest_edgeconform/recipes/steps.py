@@ -1,7 +1,5 @@
 """What the steps of a build share: their surroundings, and how a failed one stops the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field

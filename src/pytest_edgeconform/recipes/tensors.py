@@ -1,8 +1,5 @@
 """Between a program's declared inputs and outputs, and what PyTorch modules take and return."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from pytest_edgeconform import signatures
 from pytest_edgeconform.checks.compare import describe
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.recipes.recipe import Program
@@ -97,7 +95,7 @@ class Flat(torch.nn.Module):
         self.inner = module
         self.inputs, self.outputs = list(program.inputs), list(program.outputs)
         self.what = f"the results of {program.name}"
-        self.keywords = set(self.inputs) <= set(inspect.signature(module.forward).parameters)
+        self.keywords = set(self.inputs) <= set(signatures.signature(module.forward).parameters)
         self.eval()
 
     def forward(self, *args: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -1,7 +1,5 @@
 """The terms on which each stage of a build is compared with an earlier one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

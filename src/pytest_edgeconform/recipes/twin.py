@@ -4,8 +4,6 @@ The twin is a fork of this process, so it has classes, globals and an environmen
 runs each call while this process does.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import pickle
@@ -129,7 +127,7 @@ class Twin:
     def _answer(self) -> Any:
         try:
             return pickle.loads(self._connection.recv_bytes())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise EdgeError("upstream's untouched twin crashed, or ran out of memory") from None
 
     def _serve(self, connection: Connection) -> None:

@@ -1,13 +1,11 @@
 """The untouched model of a variant, with the inputs and the outputs of each sample."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
@@ -26,11 +24,8 @@ from pytest_edgeconform.recipes.variant import Variant, specs
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _kept(method: F) -> F:
+def _kept[F: Callable[..., Any]](method: F) -> F:
     """Compute the arrays once, and hand out copies, so that no test can change a release."""
     remembering = once(method)
 
@@ -81,7 +76,7 @@ class Upstream:
         """The recipe's functions, to be called in this process."""
         return Functions(self.variant, self.sources())
 
-    def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
+    def call[T](self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
         """Call a function with ``args``, and those of the recipe's keywords that it names."""
         return self.functions().call(function, *args, **extra)
 
@@ -193,7 +188,7 @@ class Upstream:
         named = self.variant.samples(program).items()
         return next((Named(name) for name, value in named if value is sample), sample)
 
-    def _answer(self, answer: Future[T]) -> T:
+    def _answer[T](self, answer: Future[T]) -> T:
         if answer.done():
             return answer.result()
         with progress.step(f"running upstream {self.variant.recipe.name}"):
@@ -237,7 +232,7 @@ class Upstream:
         sets = [list(self._calibration_inputs(program, sample).values()) for sample in samples]
         for name in self.variant.samples(program):
             scored = list(self.inputs(program.name, name).values())
-            if any(all(map(_same, scored, one)) for one in sets):
+            if any(all(map(_same, scored, one, strict=False)) for one in sets):
                 raise UsageError(
                     f"the sample {name} is also a calibration sample, which would flatter its score"
                 )

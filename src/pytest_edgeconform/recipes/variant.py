@@ -1,15 +1,12 @@
 """A recipe with every choice made: one backend, its settings, the parameters and the weights."""
 
-from __future__ import annotations
-
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-from pytest_edgeconform import backends
+from pytest_edgeconform import backends, signatures
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.checks.policy import Policy
@@ -22,8 +19,6 @@ from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn,
 from pytest_edgeconform.rewrites.base import Rewrite
 from pytest_edgeconform.sources.code import CodePin
 from pytest_edgeconform.sources.pins import Pin
-
-T = TypeVar("T")
 
 
 def targets(recipe: Recipe) -> dict[str, Target]:
@@ -53,10 +48,10 @@ class Variant:
     wants_standin: bool = False
     _called: set[int] = field(default_factory=set, repr=False)
 
-    def call(self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
+    def call[T](self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
         """Call one of the recipe's functions with ``args``, and the keywords that it names."""
         known = {**self.params, "backend": self.backend.name, "standin": bool(self.standin)} | extra
-        signature = inspect.signature(function)
+        signature = signatures.signature(function)
         named = list(signature.parameters)[len(args) :]
         keywords = {name: known[name] for name in named if name in known}
         check_defaults(function, len(args), self.params, known)
@@ -73,7 +68,7 @@ class Variant:
                 ) from None
             raise
 
-    def value(self, dynamic: Dynamic[T]) -> T:
+    def value[T](self, dynamic: Dynamic[T]) -> T:
         if not callable(dynamic):
             return dynamic
         if id(dynamic) in self._called:

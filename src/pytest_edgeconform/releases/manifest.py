@@ -1,7 +1,5 @@
 """The manifest of a build: what a reviewer needs, and nothing that varies between machines."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any

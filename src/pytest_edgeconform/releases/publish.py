@@ -1,7 +1,5 @@
 """Replaces a release folder as a whole, or not at all."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,17 +1,13 @@
 """What a release records about itself, and what is sent to the process that publishes it."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from pytest_edgeconform.checks.findings import Result
 from pytest_edgeconform.errors import FormatError
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 RECIPE, VALIDATION = "recipe.json", "validation.json"
@@ -86,10 +82,10 @@ def read_validation(folder: Path) -> Validation | None:
     return _read(folder / VALIDATION, Validation)
 
 
-def _read(path: Path, kind: type[T]) -> T | None:
+def _read[T](path: Path, kind: type[T]) -> T | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         raise FormatError(f"{path} cannot be read: {error}") from error

@@ -1,7 +1,5 @@
 """Gathers the files of a build's release."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from pytest_edgeconform.errors import UsageError

@@ -1,7 +1,5 @@
 """Writes a run's reports, for pytest and for the command."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The report as one page that needs no network and runs no script."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

@@ -4,8 +4,6 @@ Whatever may hold a name goes into a code span or a code block. Backslashes woul
 makes links of addresses, mentions and issue numbers after it has removed them.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

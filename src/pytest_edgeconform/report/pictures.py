@@ -1,7 +1,5 @@
 """Pictures for the HTML report: reference, obtained and difference, as small PNGs."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Mapping, Sequence

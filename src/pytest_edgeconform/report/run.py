@@ -1,7 +1,5 @@
 """What the reports are made from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any

@@ -1,20 +1,16 @@
 """A run's records, grouped in the ways that the terminal, Markdown and HTML reports share."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from pytest_edgeconform.checks.findings import Kind, Level, Measurement
 from pytest_edgeconform.report import text
 from pytest_edgeconform.report.run import Outcome, Record, Run
 
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 #: A subject and a backend.
 Pair = tuple[str, str]
 
@@ -24,7 +20,7 @@ _FEW = 4
 _MANY = 8
 
 
-def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def group[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     """In the order of first appearance."""
     groups: dict[K, list[T]] = {}
     for item in items:

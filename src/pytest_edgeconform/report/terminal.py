@@ -1,7 +1,5 @@
 """The closing summary."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -36,7 +34,9 @@ def _table(blocks: list[Block]) -> list[str]:
     found = []
     for block, own in zip(blocks, rows, strict=True):
         found.append(harmless(f"{block.subject} on {block.backend}"))
-        found += [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in own]
+        found += [
+            ("  " + "  ".join(map(str.ljust, row, widths, strict=False))).rstrip() for row in own
+        ]
     return found
 
 

@@ -1,7 +1,5 @@
 """Names and numbers as every report writes them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from pytest_edgeconform.checks.findings import Measurement

@@ -1,14 +1,12 @@
 """Rewrites of attention and of its masks."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pytest_edgeconform import signatures
 from pytest_edgeconform.rewrites.base import RewriteError, rewrite
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.record import Record, tracing, wrap_method
@@ -69,7 +67,7 @@ explicit_attention = replace_calls(
 
 class _Broadcast(Record):
     def call(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        names = list(inspect.signature(forward).parameters)
+        names = list(signatures.signature(forward).parameters)
         given = dict(zip(names, args, strict=False)) | kwargs
         mask = given.get("attention_mask")
         if mask is None or mask.dim() != 2:
@@ -86,7 +84,7 @@ def broadcast_padding_mask(model: nn.Module) -> int:
         module
         for module in model.modules()
         if getattr(module, "base_model", None) is module
-        and "attention_mask" in inspect.signature(module.forward).parameters
+        and "attention_mask" in signatures.signature(module.forward).parameters
     ]
     for encoder in encoders:
         parts = list(encoder.modules())

@@ -1,7 +1,5 @@
 """A rewrite: a named change to one model instance, with a reason and a claim."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any

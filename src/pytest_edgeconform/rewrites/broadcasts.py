@@ -1,7 +1,5 @@
 """A rewrite of arithmetic between a Linear's output and a constant."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

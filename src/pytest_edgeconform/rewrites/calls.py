@@ -1,11 +1,9 @@
 """Replaces calls of torch functions while one model instance runs, and at no other time."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -14,10 +12,8 @@ from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.rewrites.base import Rewrite
 from pytest_edgeconform.rewrites.record import Record, label, modules_at, wrap_method
 
-T = TypeVar("T")
-
 #: Functions by the name of the torch function or tensor method that they stand for.
-Handlers: TypeAlias = Mapping[str, Callable[..., Any]]
+type Handlers = Mapping[str, Callable[..., Any]]
 
 
 def replace_calls(
@@ -101,7 +97,7 @@ class Scope(Record):
         """The path of a tensor that is one of the model's parameters or buffers."""
         return self._paths.get(id(tensor))
 
-    def derive(self, key: Any, make: Callable[[], T], *sources: Tensor | None) -> T:
+    def derive[T](self, key: Any, make: Callable[[], T], *sources: Tensor | None) -> T:
         """``make()``: stored if its sources are all weights or constants, and else computed."""
         paths = [self.path(source) or label(source) for source in sources if source is not None]
         return make() if None in paths else self.constant((key, paths), make)
@@ -117,7 +113,7 @@ class Scope(Record):
         """``note`` for a tensor made from a noted one, whose fact it builds on."""
         self.note(tensor, fact, *(each for each, _ in self._facts[id(source)][1]))
 
-    def fact(self, tensor: object, kind: type[T]) -> T | None:
+    def fact[T](self, tensor: object, kind: type[T]) -> T | None:
         """What was noted of a tensor, if it is of that kind and still true."""
         fact, watched = self._facts.get(id(tensor), (None, []))
         unchanged = all(each._version == version for each, version in watched)

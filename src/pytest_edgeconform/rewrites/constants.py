@@ -1,7 +1,5 @@
 """Stores every tensor that no input decides, so that the graph holds it and not its making."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor

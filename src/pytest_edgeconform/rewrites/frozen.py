@@ -1,7 +1,5 @@
 """Stores what a method computes from shapes and weights, so that the graph need not."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -72,7 +70,7 @@ class _Frozen(Record):
 
     def _require_same(self, result: Any) -> None:
         (ours, our_form), (theirs, their_form) = tree_flatten(self.value), tree_flatten(result)
-        if our_form != their_form or not all(map(_equal, ours, theirs)):
+        if our_form != their_form or not all(map(_equal, ours, theirs, strict=False)):
             raise self.refuse(
                 f"the result of {self.path} depends on the data, not only on shapes and weights"
             )

@@ -1,7 +1,5 @@
 """Rewrites of work on integers, which the WebGPU runtime's shaders take for floats."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A rewrite of the memory layout of what a model returns."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor, nn

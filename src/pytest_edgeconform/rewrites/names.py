@@ -1,7 +1,5 @@
 """Changes what a name means in the ``forward`` of chosen modules, and nowhere else."""
 
-from __future__ import annotations
-
 import inspect
 import types
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Rewrites of LayerNorm and RMSNorm."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@ They follow the data while the model runs, so they depend on no class or attribu
 own call stays in place and unused, and exporters drop it.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

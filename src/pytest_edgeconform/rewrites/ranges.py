@@ -1,7 +1,5 @@
 """Rewrites that keep an op's operands in the range where a GPU's shader is right."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

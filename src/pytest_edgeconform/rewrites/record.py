@@ -1,19 +1,15 @@
 """What a rewrite that acts while the model runs keeps: whether it fired, and its constants."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.base import RewriteError
-
-T = TypeVar("T")
 
 _RECORDS, _LABEL = "_edgeconform_records", "_edgeconform_label"
 
@@ -71,7 +67,7 @@ class Record:
         plain: Hashable = value.item() if isinstance(value, Tensor) else value
         return plain
 
-    def constant(self, key: Any, make: Callable[[], T]) -> T:
+    def constant[T](self, key: Any, make: Callable[[], T]) -> T:
         """The tensors from ``make``, which an eager run stores and an exporter finds by ``key``."""
         key = self.static(key)
         if not tracing():

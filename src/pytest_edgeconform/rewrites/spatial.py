@@ -1,7 +1,5 @@
 """Rewrites of the ops that change the size of an image."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

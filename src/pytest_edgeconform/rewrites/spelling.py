@@ -1,7 +1,5 @@
 """Other ways to write the same call, where lowering for WebGPU mishandles the usual one."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

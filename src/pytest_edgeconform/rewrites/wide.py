@@ -1,7 +1,5 @@
 """Runs a model in float64, where rounding is too small to be taken for an inexact rewrite."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any

@@ -1,7 +1,5 @@
 """One pytest run: its options, its cases and its results."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 from typing import Any
 

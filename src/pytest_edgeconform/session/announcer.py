@@ -1,7 +1,5 @@
 """Shows progress lines while tests run, past pytest's capture."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator
 

@@ -1,7 +1,5 @@
 """``--edge-suite``: the reference suites that ship with the package."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

@@ -1,11 +1,8 @@
 """The cases that a test is run for. Each function lists them for one variant, loading nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 from pytest_edgeconform.errors import unknown
 from pytest_edgeconform.recipes.variant import Variant, specs
@@ -44,7 +41,7 @@ class Case:
         return "-".join(filter(None, (self.variant.backend.name, self.program, *self.label)))
 
 
-Cases: TypeAlias = Callable[[Variant, Options], Iterable[Case]]
+type Cases = Callable[[Variant, Options], Iterable[Case]]
 
 
 def programs(variant: Variant, options: Options) -> Iterator[Case]:

@@ -1,7 +1,5 @@
 """Gathers every test's results in the controlling process, then reports and releases."""
 
-from __future__ import annotations
-
 import shlex
 from dataclasses import replace
 from pathlib import Path

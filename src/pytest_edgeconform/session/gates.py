@@ -1,7 +1,5 @@
 """A gate file as pytest sees it: a collector for each model file, and a test for each check."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a test's report carries to the controlling process, besides its results."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

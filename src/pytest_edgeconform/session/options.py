@@ -1,7 +1,5 @@
 """The plugin's options. Each is also an ini key, and the command line wins."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pytest

@@ -1,7 +1,5 @@
 """Stages a build's release in the process that checked it, and sends it to the collector."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Carries results from a test to its report, which xdist takes to the controlling process."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -5,8 +5,6 @@ takes a file that exists for a path of tests, and looks for the ini file there. 
 started again with ``--edge-markdown=/tmp/summary``, before it has done anything.
 """
 
-from __future__ import annotations
-
 import copy
 import os
 import shlex
@@ -24,7 +22,7 @@ _TAKE_A_VALUE = {f"--edge-{name}" for name, kind, *_ in OPTIONS if kind != "flag
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
-) -> Generator[None, None, None]:
+) -> Generator[None]:
     """Keep the first start idle: it loads no ``conftest.py``, and wakes no other plugin."""
     if _misread(early_config):
         idle = parser.parse_known_args([], namespace=copy.copy(early_config.option))

@@ -3,8 +3,6 @@
 Such a file was never run to its end, so only its text can say. Where that leaves doubt, it counts.
 """
 
-from __future__ import annotations
-
 import ast
 import sys
 import sysconfig
@@ -106,7 +104,7 @@ def _is_own(file: Path) -> bool:
 def _read(file: Path) -> _Source:
     try:
         tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return _Source({"*"}, opaque=True)
     source = _Source()
     for node in ast.walk(tree):

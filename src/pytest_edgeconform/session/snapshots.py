@@ -1,7 +1,5 @@
 """Holds a manifest against its stored copy, through syrupy."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Mapping
 from pathlib import Path

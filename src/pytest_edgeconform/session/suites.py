@@ -1,7 +1,5 @@
 """Turns recipes into tests, and keeps the build that those tests share."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Generator, Iterable, Sequence

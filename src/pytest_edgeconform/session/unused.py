@@ -1,7 +1,5 @@
 """An option that reaches no recipe is a typo, which must not pass for a checked choice."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Settles each test's report: one message for one cause, and strict known failures."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

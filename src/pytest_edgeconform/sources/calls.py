@@ -1,8 +1,5 @@
 """Matches a model's arguments and results with the inputs and outputs of its file."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import combinations, islice
@@ -12,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from pytest_edgeconform import signatures
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats.binding import io_names, misfit
 from pytest_edgeconform.formats.graph import Graph, Tensor
@@ -119,7 +117,7 @@ def _label(path: Sequence[Any], model: torch.nn.Module) -> str:
         return ""
     if isinstance(path[1], pytree.MappingKey):
         return str(path[1].key)
-    return next(iter(list(inspect.signature(model.forward).parameters)[path[1].idx :]), "")
+    return next(iter(list(signatures.signature(model.forward).parameters)[path[1].idx :]), "")
 
 
 def _places(leaves: Sequence[Any], labels: Sequence[str], graph: Graph, name: str) -> list[int]:

@@ -1,7 +1,5 @@
 """Upstream source, pinned by commit and verified by content like weights."""
 
-from __future__ import annotations
-
 import hashlib
 import http.client
 import importlib.metadata
@@ -19,8 +17,8 @@ import filelock
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.errors import Unavailable, UsageError
+from pytest_edgeconform.home import cache_folder
 from pytest_edgeconform.sources.hashing import HashMismatch
-from pytest_edgeconform.sources.home import cache_folder
 
 _TIMEOUT = 30
 
@@ -78,7 +76,8 @@ class CodePin:
         except importlib.metadata.PackageNotFoundError:
             raise Unavailable(
                 f"the code of {self.repo} is not here: pass --edge-snapshot {self.repo}=DIR for a "
-                f"checkout, or run: pip install --no-deps {self.distribution}"
+                f"checkout, or run: pip install --no-deps --ignore-requires-python "
+                f"{self.distribution}"
             ) from None
         return self._verified(
             read_sources(installed, self.paths), f"the installed {self.distribution}"

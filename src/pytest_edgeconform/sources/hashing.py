@@ -1,7 +1,5 @@
 """Content hashes of files and arrays."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The Hugging Face hub's client, and its errors in a few lines."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The licence that a model card states, held against a pin and a recipe's allow-list."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

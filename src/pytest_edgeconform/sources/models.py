@@ -1,7 +1,5 @@
 """Loads a ``SOURCE``: ``FILE.py:FUNCTION``, a ``.pt2``, or a hub name or folder."""
 
-from __future__ import annotations
-
 import runpy
 import sys
 from functools import partial

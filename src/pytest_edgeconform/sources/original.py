@@ -1,7 +1,5 @@
 """The PyTorch model that somebody exported a file from, as the reference for that file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """Sample photos: the four that ship with the package, or a user's folder."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Pinned snapshots of the Hugging Face hub."""
 
-from __future__ import annotations
-
 import glob
 import re
 from collections.abc import Mapping, Sequence

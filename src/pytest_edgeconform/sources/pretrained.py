@@ -1,8 +1,5 @@
 """A transformers or timm model from the hub or a folder, with samples that fit a file."""
 
-from __future__ import annotations
-
-import inspect
 import json
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from pytest_edgeconform import progress
+from pytest_edgeconform import progress, signatures
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph, Tensor
@@ -69,7 +66,7 @@ def _calls(model: Any, graph: Graph) -> list[Call]:
 
 def _parameters(model: Any, graph: Graph) -> Sequence[str]:
     """The model's parameter for each of the file's inputs."""
-    own, names = list(inspect.signature(model.forward).parameters), io_names(graph.inputs)
+    own, names = list(signatures.signature(model.forward).parameters), io_names(graph.inputs)
     if set(names) <= set(own):
         return names
     usual = [own[0], *(name for name in _FOLLOWERS if name in own)]

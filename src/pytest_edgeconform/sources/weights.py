@@ -1,7 +1,5 @@
 """Strict loading: a missing, unexpected or mismatched key fails unless it is listed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase

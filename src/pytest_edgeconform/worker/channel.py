@@ -1,7 +1,5 @@
 """Messages between a worker and its parent: a JSON header, then raw buffers. No pickle."""
 
-from __future__ import annotations
-
 import json
 import os
 import socket

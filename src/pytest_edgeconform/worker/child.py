@@ -1,7 +1,5 @@
 """The worker's side: builds one object and answers calls to it."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import pkgutil

@@ -1,7 +1,5 @@
 """The parent's handle on a worker process."""
 
-from __future__ import annotations
-
 import os
 import signal
 import socket
@@ -12,6 +10,7 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any, Self
 
 from pytest_edgeconform.errors import EdgeError
@@ -41,7 +40,8 @@ class Worker:
     Creating one does not wait for it: what building the object raises comes from ``wait`` or the
     first ``call``. ``timeout`` is the seconds that building, and then each call, may take.
     Arguments and results are JSON values, bytes and numpy arrays; tuples arrive as lists and paths
-    as text.
+    as text. ``site`` is a folder of packages that win over the environment's, such as another
+    version of a runtime.
     """
 
     def __init__(
@@ -50,8 +50,14 @@ class Worker:
         *arguments: object,
         env: Mapping[str, str] | None = None,
         timeout: float = 600,
+        site: Path | None = None,
     ) -> None:
-        request = encode([target, [sys.path, *arguments]])
+        first = [os.path.abspath(site)] if site else []
+        request = encode([target, [[*first, *sys.path], *arguments]])
+        if site:
+            # The worker imports numpy before it reads its request.
+            paths = filter(None, [*first, os.environ.get("PYTHONPATH")])
+            env = {**(env or {}), "PYTHONPATH": os.pathsep.join(paths)}
         self._name, self._timeout = target.rpartition(":")[2], timeout
         self._built = False
         self._failure: EdgeError | None = None
@@ -132,7 +138,7 @@ class Worker:
             yield
         except TimeoutError:
             raise self._died(f"was stopped after {self._timeout:g} s {doing}") from None
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             # The channel closes a moment before the exit status is set.
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)

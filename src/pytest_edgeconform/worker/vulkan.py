@@ -1,7 +1,5 @@
 """The Vulkan loader of a GPU worker: the drivers that it finds, and the device that it opens."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -113,5 +111,5 @@ def _usable(manifest: Path) -> bool:
 def _api_version(manifest: Path) -> tuple[int, ...]:
     try:
         return tuple(map(int, json.loads(manifest.read_bytes())["ICD"]["api_version"].split(".")))
-    except (OSError, ValueError, LookupError):
+    except OSError, ValueError, LookupError:
         return ()

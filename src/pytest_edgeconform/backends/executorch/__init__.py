@@ -3,6 +3,9 @@
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param, positive
+from pytest_edgeconform.runtimes.wheels import Wheel
+
+RUNTIME = Wheel("ExecuTorch", "executorch", "executorch")
 
 #: The distributions whose versions decide the bytes of a lowered file.
 TOOLCHAIN = ("torch", "executorch", "torchao")
@@ -15,6 +18,7 @@ WEBGPU = Backend(
     lower_extra="executorch",
     run_extra="executorch",
     causes=CAUSES,
+    runtime=RUNTIME,
     lowerer=f"{__name__}.lower_webgpu",
     runner=f"{__name__}.webgpu_runner:open_runner",
     profile="pytest_edgeconform.profiles.webgpu:profile",
@@ -36,6 +40,7 @@ XNNPACK = Backend(
     lower_extra="executorch",
     run_extra="executorch",
     causes=CAUSES,
+    runtime=RUNTIME,
     lowerer=f"{__name__}.lower_xnnpack",
     runner=f"{__name__}.bindings:open_runner",
     profile="pytest_edgeconform.profiles.executorch:xnnpack",
@@ -49,6 +54,7 @@ PORTABLE = Backend(
     lower_extra="executorch",
     run_extra="executorch",
     causes=CAUSES,
+    runtime=RUNTIME,
     lowerer=f"{__name__}.lower_portable",
     runner=f"{__name__}.bindings:open_runner",
     profile="pytest_edgeconform.profiles.executorch:portable",

@@ -1,7 +1,5 @@
 """Between numpy arrays and the values that a method takes and returns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

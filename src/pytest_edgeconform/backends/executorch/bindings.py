@@ -1,7 +1,5 @@
 """Runs a ``.pte`` on the ExecuTorch runtime of the Python bindings, in a worker process."""
 
-from __future__ import annotations
-
 import importlib.util
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,7 +58,7 @@ class BindingsRunner:
         graph = self._model.methods[method]
         forms = []
         for tensor, array in zip(graph.inputs, inputs, strict=True):
-            if tensor.bounds and any(map(int.__gt__, array.shape, tensor.bounds)):
+            if tensor.bounds and any(map(int.__gt__, array.shape, tensor.bounds, strict=False)):
                 limit = list(tensor.bounds)
                 raise UsageError(f"an input of shape {list(array.shape)} is past its bound {limit}")
             forms.append("scalar" if tensor.details.get("scalar") else tensor.dim_order)

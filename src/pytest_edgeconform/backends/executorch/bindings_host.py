@@ -1,7 +1,5 @@
 """The worker's side of ``BindingsRunner``."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import importlib.metadata

@@ -1,7 +1,5 @@
 """Runs a ``.pte`` with the user's own build of ExecuTorch's ``executor_runner``."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess
@@ -113,6 +111,6 @@ def _output(tensor: Tensor, file: Path) -> Array:
     order = tensor.dim_order or range(len(shape))
     try:
         stored = np.fromfile(file, tensor.dtype).reshape([shape[axis] for axis in order])
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         raise EdgeError(f"executor_runner did not write {file.name} as {tensor}") from None
-    return stored.transpose(np.argsort(order))
+    return stored.transpose(np.argsort(order).tolist())

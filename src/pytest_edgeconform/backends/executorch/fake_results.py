@@ -1,7 +1,5 @@
 """Remembers the shape of each op's result, which lowering works out again in every trace."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache

@@ -4,8 +4,6 @@ The loader verifies the program and parses every value before it looks for a del
 file gets as far as "VulkanBackend is not registered".
 """
 
-from __future__ import annotations
-
 import importlib
 import importlib.metadata
 import warnings

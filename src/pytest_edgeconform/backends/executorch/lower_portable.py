@@ -1,7 +1,5 @@
 """Lowers with no delegate, so that every op runs on a CPU kernel."""
 
-from __future__ import annotations
-
 import importlib
 
 import executorch  # noqa: F401 - fails if it is missing; its compiler loads on a cache miss only

@@ -1,7 +1,5 @@
 """The lowerer of the ``webgpu`` backend."""
 
-from __future__ import annotations
-
 import importlib
 
 import executorch  # noqa: F401 - fails if it is missing; its compiler loads on a cache miss only

@@ -1,7 +1,5 @@
 """Lowers to the XNNPACK delegate, in float or with static int8 quantization."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

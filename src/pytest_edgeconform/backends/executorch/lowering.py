@@ -1,7 +1,5 @@
 """The lowering that all ExecuTorch backends share. It writes the bytes of stock lowering."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,7 +54,7 @@ def converting(program: ExportedProgram | None = None) -> Iterator[None]:
     try:
         with tracking(), shortcuts():
             yield
-    except (EdgeError, OSError, MemoryError):
+    except EdgeError, OSError, MemoryError:
         raise
     except Exception as error:
         raise Refused([_refusal(error, program)]) from error

@@ -1,7 +1,5 @@
 """Traces each node of a lowered file back to its module and line, without changing the bytes."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Post-training quantization, for any backend that has a PT2E quantizer."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

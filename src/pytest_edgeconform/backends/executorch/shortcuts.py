@@ -4,8 +4,6 @@ Lowering traces the whole graph again for each of some twenty passes. Each short
 those traces repeat or never use.
 """
 
-from __future__ import annotations
-
 import gc
 import logging
 import weakref

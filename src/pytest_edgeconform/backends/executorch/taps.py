@@ -1,7 +1,5 @@
 """Looks inside a run of a ``.pte`` file, through the reference executor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Lowers with the WebGPU partitioner, which writes the Vulkan delegate's payload."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """Runs a WebGPU program: on the real runtime if the user has one, else on the reference."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import mmap

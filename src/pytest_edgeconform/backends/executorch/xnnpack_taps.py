@@ -1,7 +1,5 @@
 """Evaluates a float XNNPACK payload with torch ops, to show the values that its runtime hides."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast

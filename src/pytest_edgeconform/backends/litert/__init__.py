@@ -3,6 +3,9 @@
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
+from pytest_edgeconform.runtimes.wheels import Wheel
+
+RUNTIME = Wheel("LiteRT", "litert", "ai-edge-litert")
 
 _ON_GPU = f"{__name__}.runners:GpuRunner"
 _WEIGHTS = Param("weights", "float32", "how the weights are stored", ("float32", "float16"))
@@ -26,6 +29,8 @@ GPU = Backend(
     precisions=("fp16", "fp32"),
     lower_settings=(_WEIGHTS,),
     run_settings=(_PROFILE,),
+    runtime=RUNTIME,
+    vulkan=True,
 )
 
 CPU = Backend(
@@ -36,5 +41,6 @@ CPU = Backend(
     lowerer=f"{__name__}.lowering",
     runner=f"{__name__}.runners:CpuRunner",
     profile="pytest_edgeconform.profiles.litert:cpu_profile",
+    runtime=RUNTIME,
     lower_settings=(_WEIGHTS,),
 )

@@ -1,7 +1,5 @@
 """Writes small ``.tflite`` programs op by op, with no converter in between."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

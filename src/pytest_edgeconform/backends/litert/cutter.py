@@ -1,7 +1,5 @@
 """Cuts some nodes out of a ``.tflite`` file, as a model of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 

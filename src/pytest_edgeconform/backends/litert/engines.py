@@ -1,7 +1,5 @@
 """The worker's side: LiteRT's two runtimes behind the same ``load`` and ``run``."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping, Sequence

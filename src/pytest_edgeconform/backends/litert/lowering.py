@@ -1,7 +1,5 @@
 """Lowers an exported program with litert-torch."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from importlib.util import find_spec

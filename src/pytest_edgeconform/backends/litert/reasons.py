@@ -1,7 +1,5 @@
 """Reads LiteRT's native log, the only place where it says why, into findings."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Loads and runs a file on LiteRT, in a worker process."""
 
-from __future__ import annotations
-
 import re
 import signal
 from collections.abc import Iterator, Sequence
@@ -9,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.backends.base import Settings
-from pytest_edgeconform.backends.litert import reasons
+from pytest_edgeconform.backends.litert import RUNTIME, reasons
 from pytest_edgeconform.checks.coverage import listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
@@ -83,7 +81,8 @@ class CpuRunner(_Runner):
         plain: bool = False,
         keep: bool = False,
     ) -> None:
-        super().__init__(model, Worker(f"{_ENGINES}:Interpreter", plain, keep))
+        site = RUNTIME.site(settings.get("version") or RUNTIME.own(), "litert-cpu")
+        super().__init__(model, Worker(f"{_ENGINES}:Interpreter", plain, keep, site=site))
         with self._closed_on_error():
             try:
                 version = self.worker.call("version")
@@ -119,7 +118,9 @@ class GpuRunner(_Runner):
 
     def __init__(self, model: Model, settings: Settings, policy: Policy) -> None:
         precision = settings["precision"]
-        super().__init__(model, Worker(f"{_ENGINES}:Accelerator", precision, env=vulkan_env()))
+        site = RUNTIME.site(settings["version"], "litert-gpu")
+        worker = Worker(f"{_ENGINES}:Accelerator", precision, env=vulkan_env(), site=site)
+        super().__init__(model, worker)
         with self._closed_on_error():
             self._trust(precision)
             _, log = self._call(

@@ -1,7 +1,5 @@
 """Looks inside a LiteRT run: every value on the CPU, and the first node that the GPU gets wrong."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress

@@ -5,6 +5,9 @@ from dataclasses import replace
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
+from pytest_edgeconform.runtimes.wheels import Wheel
+
+RUNTIME = Wheel("ONNX Runtime", "onnxruntime", "onnxruntime", ("onnxruntime-ep-webgpu",))
 
 _ON_CPU, _ON_WEBGPU = f"{__name__}.runner:open_cpu", f"{__name__}.runner:open_webgpu"
 
@@ -20,6 +23,7 @@ CPU = Backend(
     bisects={_ON_CPU: f"{__name__}.taps:bisect_cpu"},
     # The exporter of older opsets traces the module, which may branch on being traced.
     retraces_with=("opset",),
+    runtime=RUNTIME,
     precisions=("fp32", "fp16"),
     lower_settings=(Param("opset", None, "the opset; default: the exporter's own", parse=int),),
     run_settings=(Param("timeout", 600.0, "seconds allowed for a load or a run", local=True),),
@@ -30,6 +34,7 @@ WEBGPU = replace(
     name="onnx-webgpu",
     runner=_ON_WEBGPU,
     head_start=None,
+    vulkan=True,
     bisects={_ON_WEBGPU: f"{__name__}.taps:bisect_webgpu"},
     profile="pytest_edgeconform.profiles.onnx.rules:webgpu",
     policy=Policy(cpu_kernels=False),

@@ -1,7 +1,5 @@
 """Lowers a program to ``.onnx`` through ``torch.onnx``."""
 
-from __future__ import annotations
-
 import importlib
 import re
 from collections.abc import Mapping
@@ -35,7 +33,7 @@ def preload(settings: Settings) -> None:
 def lower(job: Job) -> Mapping[str, Origin]:
     try:
         (_trace if _legacy(job.settings) else _translate)(job)
-    except (OSError, MemoryError):
+    except OSError, MemoryError:
         raise
     except Exception as error:
         reason = _reason(error)

@@ -1,7 +1,5 @@
 """Turns the runtime's placement of nodes into findings."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Lays a model and its external data out as ordinary files, as an app ships them."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Runs an ``.onnx`` file in ONNX Runtime, in a worker process."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """An ONNX Runtime session. This module is imported in the worker process only."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Runs an ONNX file a few nodes at a time, to see the values between them."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Runs a program on an attached device, with ExecuTorch's ``qnn_executor_runner``."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -141,4 +139,4 @@ def _decode(data: bytes, tensor: Tensor, position: int) -> Array:
         raise Refused([Finding(Kind.WRONG, "qnn.device-output", message)])
     order, shape = _order(tensor), tensor.shape or ()
     stored = np.frombuffer(data, tensor.dtype).reshape([int(shape[axis]) for axis in order])
-    return stored.transpose(np.argsort(order)).copy()
+    return stored.transpose(np.argsort(order).tolist()).copy()

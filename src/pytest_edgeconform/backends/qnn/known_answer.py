@@ -3,8 +3,6 @@
 A QNN program is tied to its chip and SDK, so this one is lowered on first use and then kept.
 """
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable
 from contextlib import closing

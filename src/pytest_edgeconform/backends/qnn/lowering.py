@@ -1,7 +1,5 @@
 """Lowers with ExecuTorch's QNN partitioner, or simulates its quantization on the CPU."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Iterator

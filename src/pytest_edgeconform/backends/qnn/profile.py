@@ -1,7 +1,5 @@
 """What can be said of a QNN program without running it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from pytest_edgeconform.backends.base import Settings

@@ -1,7 +1,5 @@
 """Keeps, on each node that QNN's partitioner leaves to the CPU, the reason why."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

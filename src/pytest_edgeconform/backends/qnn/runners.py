@@ -1,7 +1,5 @@
 """Chooses what runs a QNN program: a device, the HTP emulator, or the simulation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Finds Qualcomm's libraries: the user's own SDK, or else those in the ``qnn`` extra."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """A CPU program that rounds where a quantized one would. It needs nothing of Qualcomm's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pytest_edgeconform.backends.base import Job

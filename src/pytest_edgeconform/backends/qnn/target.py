@@ -1,7 +1,5 @@
 """What a file was compiled for, as its delegates' options state it."""
 
-from __future__ import annotations
-
 import struct
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -43,7 +41,7 @@ def targets(model: Model) -> list[Target]:
         options = node.delegate.details["compile_specs"].get(_SPEC, b"")
         try:
             found.append(_read(File(model.path, cast("mmap", options))))
-        except (Corrupt, struct.error):
+        except Corrupt, struct.error:
             message = f"the {_SPEC} of its QNN delegate is missing or corrupt"
             finding = Finding(Kind.REFUSED, "qnn.options", message, "lower it again")
             raise Refused([finding.at(node)]) from None

@@ -4,8 +4,6 @@ This folder has it in each format, and for some backends that need a file of the
 other backend that does, such as one whose files are tied to a chip, it is lowered on the spot.
 """
 
-from __future__ import annotations
-
 import tempfile
 from contextlib import closing, suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Tells a backend's fault from the drift that made-up inputs can cause in a healthy file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace

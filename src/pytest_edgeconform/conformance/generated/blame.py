@@ -1,7 +1,5 @@
 """Whether generated inputs could be why a run failed. Only a failure that they cannot be counts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Seeded values for a method's inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -40,7 +38,7 @@ def draws(
     With a sample to be ``like``, the first set is that sample, repeated or cut to ``shapes``.
     """
     if like is not None:
-        yield list(map(_resized, like, shapes))
+        yield list(map(_resized, like, shapes, strict=False))
     for turn in range(3):
         random = np.random.default_rng(turn)
         yield [_draw(t, shape, turn, random) for t, shape in zip(graph.inputs, shapes, strict=True)]

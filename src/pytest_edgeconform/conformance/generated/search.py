@@ -1,7 +1,5 @@
 """Finds inputs on which a method runs: a second size of each dimension, and each flag both ways."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace

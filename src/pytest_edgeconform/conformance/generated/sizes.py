@@ -1,21 +1,19 @@
 """The sizes at which a method's dynamic dimensions are tried."""
 
-from __future__ import annotations
-
 import ast
 import math
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from pytest_edgeconform.formats.graph import Graph, Tensor
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-Sizes: TypeAlias = Mapping[str, int]
-Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+type Sizes = Mapping[str, int]
+type Shapes = tuple[tuple[int, ...], ...]
 
 #: Small sizes first, and then ones that strides, windows and patches of 14 or 16 divide.
 _LADDER = (8, 32, 64, 224, 256, 448, 512, 1024, 16000)
@@ -153,5 +151,5 @@ def _evaluate(formula: str, sizes: Sizes) -> int | None:
     try:
         plausible = re.fullmatch(r"[\w\s+*/()-]{1,80}", formula)
         return value(ast.parse(formula, mode="eval").body) if plausible else None
-    except (KeyError, SyntaxError, ZeroDivisionError):
+    except KeyError, SyntaxError, ZeroDivisionError:
         return None

@@ -4,8 +4,6 @@ Plain kernels run the same file, so they find faults of the runtime, and only th
 wrong export. Only what the inputs cannot be blamed for is a finding; the rest are notes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace

@@ -4,8 +4,6 @@ The GPU rules describe the WebGPU accelerator of ai-edge-litert 2.3.0. ``tools/p
 tries programs on it and compares its verdicts with these.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Walks a file as the GPU accelerator does, and gives each node's verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -69,5 +67,5 @@ def _judge(call: Call, precision: str) -> Finding | None:
         return Rule(Kind.FALLBACK, "unsupported-op", remedy, rewrite)(node, "has no GPU kernel")
     try:
         return next(chain(ops.findings(call), limits.findings(call, precision)), None)
-    except (ArithmeticError, FormatError, LookupError, TypeError, ValueError):
+    except ArithmeticError, FormatError, LookupError, TypeError, ValueError:
         return UNJUDGED(node, "has operands that do not fit it")

@@ -1,7 +1,5 @@
 """What the GPU delegates of older phones are reported to refuse. None of it was tried on one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Kind

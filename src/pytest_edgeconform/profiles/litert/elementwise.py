@@ -1,7 +1,5 @@
 """Checks of unary and binary ops, and of selects."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What goes wrong where the accelerator merges a node into its neighbour, or removes it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What any LiteRT runtime needs of a file: a CPU kernel for each op, at the op's version."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from functools import cache

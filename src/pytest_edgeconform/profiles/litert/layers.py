@@ -1,7 +1,5 @@
 """Checks of convolutions, matrix products, resizes and dequantization."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Checks of the ops that move, pick or reduce data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

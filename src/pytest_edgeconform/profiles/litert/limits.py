@@ -1,7 +1,5 @@
 """Tensors that are too large for the accelerator, at the limits of software Vulkan."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The ops that the accelerator has, with the versions, operands and types that it takes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,16 +1,14 @@
 """What a rule is, and the view of one op call that an op's checks get."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 #: The GPU holds each tensor as batch, height, width and channels. By rank: where each axis goes.
 #: This is not where broadcasting puts them, which is behind most of its wrong results.
@@ -140,4 +138,4 @@ class Call(NamedTuple):
 
 
 #: Yields what is wrong with a call, the worst first. Only the first counts.
-Check: TypeAlias = Callable[[Call], Iterator[Finding]]
+type Check = Callable[[Call], Iterator[Finding]]

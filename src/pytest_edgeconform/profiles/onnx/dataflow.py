@@ -1,7 +1,5 @@
 """Which nodes of an ONNX graph matter, and which of them only work out shapes."""
 
-from __future__ import annotations
-
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.onnx import reads
 

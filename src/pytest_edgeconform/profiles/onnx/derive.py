@@ -8,8 +8,6 @@ position of the op's main input and the types that its kernels take there. ``web
 that the WebGPU provider has a kernel for at any opset. It needs a Vulkan driver.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from typing import Any

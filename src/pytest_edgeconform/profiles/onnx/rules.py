@@ -1,7 +1,5 @@
 """Holds a file's ops against those that ONNX Runtime and its WebGPU provider have."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 The rules follow the handlers and shaders in backends/webgpu/runtime of ``SOURCE``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +93,7 @@ def _guarded(node: Node, findings: Iterator[Finding]) -> Iterator[Finding]:
     """The rules take each op's schema for granted, which a damaged file need not follow."""
     try:
         yield from findings
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except ArithmeticError, AttributeError, LookupError, TypeError, ValueError:
         yield _UNJUDGED.at(node, "has arguments that do not fit its schema")
 
 

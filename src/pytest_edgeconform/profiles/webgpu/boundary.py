@@ -1,7 +1,5 @@
 """Rules for what a delegate call copies to and from the GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding

@@ -1,7 +1,5 @@
 """The checks that many handlers share: dtypes, ranks, scalars, and limits of size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pytest_edgeconform.formats.graph import Tensor

@@ -1,7 +1,5 @@
 """Rules for ops that work element by element, for fills and for reductions."""
 
-from __future__ import annotations
-
 import math
 
 from pytest_edgeconform.profiles.webgpu.common import (

@@ -5,8 +5,6 @@ its readers resize in the next, so a new size advances by one op in each. An op 
 resizes as soon as the first is marked, and fails if the other still has its old shape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 

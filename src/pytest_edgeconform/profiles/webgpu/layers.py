@@ -1,7 +1,5 @@
 """Rules for matrix products, convolutions, normalisations and pools."""
 
-from __future__ import annotations
-
 import math
 
 from pytest_edgeconform.profiles.webgpu.common import (

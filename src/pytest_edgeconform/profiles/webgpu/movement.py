@@ -1,7 +1,5 @@
 """Rules for ops that move, pick or cast elements."""
 
-from __future__ import annotations
-
 from pytest_edgeconform.formats.graph import Node
 from pytest_edgeconform.profiles.webgpu.common import (
     STRIDED,

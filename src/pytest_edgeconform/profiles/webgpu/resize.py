@@ -4,8 +4,6 @@ A payload is built for the largest shapes. A handler with a resize hook then fol
 any other goes on as if they had not changed.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 

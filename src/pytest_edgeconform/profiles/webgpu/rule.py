@@ -1,11 +1,9 @@
 """What a rule is, and the view of one op call that a rule's test gets."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
@@ -13,7 +11,7 @@ from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 #: The position of a call's output, or of its list of outputs.
 OUT = -1
@@ -70,7 +68,7 @@ class Call(NamedTuple):
 
 
 #: Says what it found, as a predicate of the op's name; anything false means that the rule holds.
-Test: TypeAlias = Callable[[Call], str | bool | None]
+type Test = Callable[[Call], str | bool | None]
 
 
 class Check(NamedTuple):
@@ -82,7 +80,7 @@ class Check(NamedTuple):
 
 
 #: The checks of each op, in order. They stop at a refusal, so later ones may rely on earlier.
-Table: TypeAlias = dict[str, tuple[Check, ...]]
+type Table = dict[str, tuple[Check, ...]]
 
 
 @dataclass(frozen=True)

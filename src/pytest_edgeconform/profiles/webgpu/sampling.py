@@ -1,7 +1,5 @@
 """Rules for ops that resize or sample an image."""
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections.abc import Iterator

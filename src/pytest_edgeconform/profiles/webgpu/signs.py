@@ -1,7 +1,5 @@
 """Which tensors of a payload cannot be negative, whatever the inputs are."""
 
-from __future__ import annotations
-
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.profiles.webgpu.rule import PREPACK, names, numel
 

@@ -1,7 +1,5 @@
 """Finds out whether a rewrite is still needed, by building without it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial

@@ -3,8 +3,6 @@
 Nothing here raises on a failure of its own, so a diagnosis never hides or changes a verdict.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -157,7 +155,7 @@ def _of_quantized(build: Build, name: str, sample: str, obtained: Outputs) -> It
     eager, simulated = build.modules.eager(name, sample), _simulated(build, name)
     predicted = build.modules.run(name, simulated, build.upstream.inputs(name, sample))
     seen, foreseen = (
-        min(map(metric_named("sqnr"), side.values(), eager.values()))
+        min(map(metric_named("sqnr"), side.values(), eager.values(), strict=False))
         for side in (obtained, predicted)
     )
     figures = f"The file's SQNR is {seen:.1f} dB; rounding alone, simulated, gives {foreseen:.1f}"

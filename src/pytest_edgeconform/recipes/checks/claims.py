@@ -1,7 +1,5 @@
 """PyTorch against PyTorch: each rewrite, the module that is exported, and its export."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 

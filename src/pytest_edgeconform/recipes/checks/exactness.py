@@ -5,8 +5,6 @@ that differs between machines. So float32 decides only where it passes with room
 other comparison is made again in float64, and held to the same limit there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The checks of a build that look at its files and compare no numbers."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Result

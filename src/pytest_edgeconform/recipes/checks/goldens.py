@@ -1,7 +1,5 @@
 """A build's files against outputs that were stored earlier."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path

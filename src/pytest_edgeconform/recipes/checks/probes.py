@@ -1,7 +1,5 @@
 """Lowerings that only a diagnosis asks for: parts of a program, and its plain CPU twin."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The checks of a build that run its files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The reference executor: evaluates a ``.pte``, Vulkan payloads included, with torch ops."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 

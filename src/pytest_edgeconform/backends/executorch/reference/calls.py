@@ -1,7 +1,5 @@
 """Turns a serialized call into a Python function of its arguments."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator

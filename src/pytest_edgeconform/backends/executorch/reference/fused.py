@@ -1,7 +1,5 @@
 """The float ops that the Vulkan lowering adds to ATen's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,9 +1,7 @@
 """Data on which the WebGPU runtime computes something else than the op means."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +18,7 @@ _LANES = 64
 _ALLOWED = DEFAULT_ERROR["fp32"] or 0.0
 
 #: From an op's arguments and its first result to the runtime's result. ``None`` is the same.
-Shader: TypeAlias = Callable[[Sequence[Any], Tensor], Tensor | None]
+type Shader = Callable[[Sequence[Any], Tensor], Tensor | None]
 
 
 class Hazard(NamedTuple):

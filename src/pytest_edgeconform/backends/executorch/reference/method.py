@@ -1,7 +1,5 @@
 """Evaluates one method: its CPU kernels, its delegate calls, and the jumps between them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 

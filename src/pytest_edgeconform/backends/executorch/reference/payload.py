@@ -1,9 +1,7 @@
 """Evaluates one Vulkan payload: its serialized graph, with its serialized constants."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,9 +12,9 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.profiles.webgpu.resize import live_findings
 
-Values: TypeAlias = dict[Tensor, Any]
+type Values = dict[Tensor, Any]
 #: A node that has just run, and a way to read the values around it.
-Observation: TypeAlias = tuple[Node, Callable[[Tensor], Any]]
+type Observation = tuple[Node, Callable[[Tensor], Any]]
 
 
 class _Step(NamedTuple):
@@ -62,7 +60,7 @@ class Payload:
             for _ in self._evaluate(faulty, [], with_faults=True):
                 pass
             meant, outputs = outputs, self._leave(faulty)
-            if any(map(differs, outputs, meant)):
+            if any(map(differs, outputs, meant, strict=False)):
                 raise Refused(met)
         self._keep_state(values)
         return outputs

@@ -1,7 +1,5 @@
 """The quantized ops, with the packing and the rounding of the WebGPU runtime's shaders."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,10 +1,8 @@
 """The size of a result before it is computed, so that a damaged file cannot exhaust memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +13,7 @@ from pytest_edgeconform.formats.graph import Node, Tensor
 MAX_ELEMENTS = 1 << 29
 
 #: From an op's arguments to dimensions whose product is at most the size of its first result.
-Sizer: TypeAlias = Callable[..., Sequence[float]]
+type Sizer = Callable[..., Sequence[float]]
 
 
 def _convolved(

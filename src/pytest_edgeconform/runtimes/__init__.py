@@ -1,0 +1,1 @@
+"""Finds the installed versions of each runtime, and installs others in the cache."""

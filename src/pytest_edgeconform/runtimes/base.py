@@ -1,0 +1,75 @@
+"""What a backend needs to know about the software that runs its files."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from pytest_edgeconform import versions
+from pytest_edgeconform.errors import Unavailable
+
+_LOG_LINES = 8
+
+
+class Runtime(Protocol):
+    """A runtime that comes in versions, such as the package ``ai-edge-litert``."""
+
+    @property
+    def title(self) -> str:
+        """Its name in messages: ``LiteRT``."""
+        ...
+
+    @property
+    def family(self) -> str:
+        """The folder of ``profiles/editions`` that describes its versions, or ``""`` for none."""
+        ...
+
+    def installed(self, settings: Mapping[str, Any]) -> list[str]:
+        """The versions that can be run here, the default one first. It must be quick."""
+        ...
+
+    def install(self, version: str | None) -> str:
+        """Put that version, or else the newest, in the cache, and return its full number."""
+        ...
+
+
+def newest_first(folder: Path) -> list[str]:
+    """The versions that are kept in a folder of the cache, each in a subfolder of its own."""
+    kept = (path.name for path in folder.glob("[0-9]*/"))
+    return sorted(kept, key=versions.order, reverse=True)
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """An empty place beside the versions in ``folder``, to fill and then rename to one of them.
+
+    One process at a time has it, and what is not renamed is removed.
+    """
+    import shutil
+
+    from filelock import FileLock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        partial = folder / ".partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            yield partial
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def run_installer(what: str, *command: str | Path) -> None:
+    """Run pip, npm or the like. If it fails, the error ends with its last lines."""
+    import subprocess
+
+    try:
+        subprocess.run(
+            command, check=True, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+        )
+    except FileNotFoundError:
+        raise Unavailable(f"installing {what} needs {command[0]}, which is not on PATH") from None
+    except subprocess.CalledProcessError as error:
+        tail = "\n".join((error.stderr or error.stdout).splitlines()[-_LOG_LINES:])
+        raise Unavailable(f"{what} could not be installed:\n{tail}") from None

@@ -1,0 +1,78 @@
+"""Runtimes that are Python packages: the environment's own version, and others in the cache."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_edgeconform import versions
+from pytest_edgeconform.errors import Unavailable
+from pytest_edgeconform.home import cache_folder
+from pytest_edgeconform.runtimes.base import newest_first, run_installer, staging
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """A ``Runtime`` that pip installs."""
+
+    title: str
+    family: str
+    distribution: str
+    #: Other distributions that are installed with it.
+    companions: tuple[str, ...] = ()
+
+    def own(self) -> str | None:
+        """The version in this Python environment, which is the one that lowers."""
+        return version_in(sys.path, self.distribution)
+
+    def installed(self, settings: Mapping[str, Any]) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.own(), *newest_first(self._folder)])))
+
+    def site(self, version: str | None, backend: str) -> Path | None:
+        """The ``site`` of a ``Worker`` that runs this version; ``None`` for the environment's own.
+
+        Raises ``Unavailable``, with the command that installs it, where the version is not here.
+        """
+        cached = self._folder / version if version else None
+        if version and version == self.own():
+            # The cache has the companions, which the environment may lack.
+            if all(version_in(sys.path, name) for name in self.companions):
+                return None
+            return cached if cached and cached.is_dir() else None
+        if cached and cached.is_dir():
+            return cached
+        here = self.installed({})
+        name, wanted = (f"{self.title} {version}", f"=={version}") if here else (self.title, "")
+        only = f" (only {', '.join(here)})" if here else ""
+        raise Unavailable(
+            f"{name} is not installed{only}; install it with: edgeconform install {backend}{wanted}"
+        )
+
+    def install(self, version: str | None) -> str:
+        wanted = self.distribution
+        if version:
+            wanted += f"=={version}.*" if version == versions.series(version) else f"=={version}"
+        with staging(self._folder) as partial:
+            pip = (sys.executable, "-m", "pip", "install", "--prefer-binary", "--target", partial)
+            run_installer(wanted, *pip, wanted, *self.companions)
+            found = version_in([str(partial)], self.distribution)
+            assert found
+            if not (self._folder / found).exists():
+                partial.rename(self._folder / found)
+        return found
+
+    @property
+    def _folder(self) -> Path:
+        return cache_folder() / "runtimes" / sys.implementation.cache_tag / self.distribution
+
+
+def version_in(folders: Iterable[str], distribution: str) -> str | None:
+    """Reads folder names alone, as importing importlib.metadata would slow each static check."""
+    prefix = f"{distribution.replace('-', '_')}-"
+    for folder in filter(os.path.isdir, folders):
+        for name in os.listdir(folder):
+            if name.startswith(prefix) and name.endswith(".dist-info"):
+                return name.removeprefix(prefix).removesuffix(".dist-info")
+    return None

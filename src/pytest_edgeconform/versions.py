@@ -1,0 +1,25 @@
+"""Version numbers of runtimes, as users write them and as packages carry them."""
+
+import re
+
+
+def parse(text: str) -> str:
+    """A version such as ``2.5``, ``2.5.1`` or ``1.8.0.dev20270101``. It is safe in a file name."""
+    if not re.fullmatch(r"v?\d+\.\d[0-9A-Za-z.+-]{0,60}", text, re.ASCII):
+        raise ValueError("write a version with at least two numbers, such as 2.5 or 2.5.1")
+    return text.removeprefix("v")
+
+
+def order(version: str) -> tuple[int, ...]:
+    """The leading numbers, for sorting: 2.10 comes after 2.9."""
+    return tuple(map(int, re.findall(r"\d+", re.split(r"[^\d.]", version)[0])))
+
+
+def series(version: str) -> str:
+    """The first two numbers. The releases of one series share a profile."""
+    return ".".join(map(str, order(version)[:2]))
+
+
+def matches(version: str, asked: str) -> bool:
+    """Whether it is the version that was asked for: 2.5.1 is a 2.5, and 2.50.0 is not."""
+    return version == asked or version.startswith((f"{asked}.", f"{asked}+"))
