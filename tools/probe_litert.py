@@ -9,7 +9,6 @@ one file a family, and the tests read them.
 """
 
 import argparse
-import json
 import re
 import sys
 import tempfile
@@ -23,11 +22,9 @@ from pytest_edgeconform.backends.litert import engines, reasons
 from pytest_edgeconform.checks.findings import Kind
 from pytest_edgeconform.formats import tflite
 from pytest_edgeconform.profiles.litert import profile
-from pytest_edgeconform.profiles.litert.kernels import KERNELS_FILE
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 from pytest_edgeconform.worker.vulkan import vulkan_env
 from tools.litert_probes import chains, elementwise, fusions, layers, layout, limits
-from tools.litert_probes.kernels import kernel_versions
 from tools.litert_probes.program import Op, build
 
 RECORD = Path(__file__).parents[1] / "tests/litert/verdicts"
@@ -126,7 +123,7 @@ def probe(family: str, again: bool) -> None:
 def predictions(family: str) -> Iterator[tuple[str, str, str]]:
     """Each valid probe, with the accelerator's verdict and the profile's."""
     known = recorded(family)
-    rules = profile({"profile": "accelerator", "precision": precision(family)})
+    rules = profile({"profile": "accelerator", "precision": precision(family), "version": "2.3"})
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "probe.tflite")
         for name, op in probes(family).items():
@@ -152,8 +149,6 @@ def main() -> int:
     parser.add_argument("--again", action="store_true")
     parser.add_argument("--compare", action="store_true")
     args = parser.parse_args()
-    if args.again:
-        KERNELS_FILE.write_text(json.dumps(kernel_versions()).replace("], ", "],\n ") + "\n")
     totals: Counter[str] = Counter()
     for family in args.families or FAMILIES:
         if not args.compare:

@@ -1,10 +1,9 @@
-import json
-
 import pytest
 
-from pytest_edgeconform.backends.litert import CPU, GPU
+from pytest_edgeconform.backends.litert import CPU, GPU, RUNTIME
 from pytest_edgeconform.checks.findings import Kind
-from pytest_edgeconform.profiles.litert import kernels, ops
+from pytest_edgeconform.profiles import editions
+from pytest_edgeconform.profiles.litert import ops
 from tests.litert import models
 from tools import probe_litert
 from tools.litert_probes.kernels import kernel_versions
@@ -47,7 +46,7 @@ def test_every_op_that_passes_was_seen_to_be_right():
 
 
 def test_the_list_of_kernels_is_litert_s_own():
-    assert json.loads(kernels.KERNELS_FILE.read_bytes()) == kernel_versions()
+    assert editions.nearest("litert", RUNTIME.own()).facts["kernels"] == kernel_versions()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node
+from pytest_edgeconform.profiles import editions
+from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.litert import accelerator
 
 _UNSUPPORTED = re.compile(
@@ -36,14 +38,14 @@ def unsupported(log: str) -> list[str]:
     return [line for block in _UNSUPPORTED.findall(log) for line in block.splitlines()]
 
 
-def fallbacks(model: Model, log: str) -> list[Finding]:
+def fallbacks(model: Model, log: str, edition: Edition | None = None) -> list[Finding]:
     """The accelerator's reasons for leaving ops to the CPU, each at the nodes it is about."""
     if not (lines := unsupported(log)):
         return []
     # The log names an op, and at best a tensor. The profile knows which calls of it are at fault.
-    predicted = {
-        f.nodes[0]: f for f in accelerator.findings(model, "fp16") if f.kind is Kind.FALLBACK
-    }
+    edition = edition or editions.nearest("litert", editions.known("litert")[-1])
+    expected = accelerator.findings(model, edition, "fp16")
+    predicted = {f.nodes[0]: f for f in expected if f.kind is Kind.FALLBACK}
     findings = []
     for line in dict.fromkeys(lines):
         op, _, reason = line.removeprefix("CUSTOM ").partition(": ")
@@ -78,9 +80,11 @@ def device_errors(log: str) -> list[Finding]:
     ]
 
 
-def failure(model: Model, action: str, summary: str, log: str) -> list[Finding]:
+def failure(
+    model: Model, action: str, summary: str, log: str, edition: Edition | None = None
+) -> list[Finding]:
     """Why a load or a run raised or crashed. ``summary`` is the exception's text."""
-    findings = fallbacks(model, log)
+    findings = fallbacks(model, log, edition)
     if findings and "Some ops are not accelerated" in summary:
         return findings
     details = complaints(_UNSUPPORTED.sub("", log))[:3] + (complaints(summary) or [summary])

@@ -13,6 +13,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import Unavailable, install_hint
 from pytest_edgeconform.formats.graph import Graph, Model, Tensor
+from pytest_edgeconform.profiles import editions
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
 
@@ -25,8 +26,9 @@ _ENGINES = f"{__package__}.engines"
 class _Runner:
     level = Level.RUNTIME
 
-    def __init__(self, model: Model, worker: Worker) -> None:
+    def __init__(self, model: Model, version: str | None, worker: Worker) -> None:
         self.model, self.worker = model, worker
+        self._edition = editions.nearest(RUNTIME.family, version) if version else None
         self.adapter = ""
         self.findings: list[Finding] = []
 
@@ -57,7 +59,9 @@ class _Runner:
                 raise
             summary = f"it {crashed[0]}" if crashed else str(error)
             log = self.worker.log[start:]
-            raise Refused(reasons.failure(self.model, action, summary, log)) from None
+            raise Refused(
+                reasons.failure(self.model, action, summary, log, self._edition)
+            ) from None
         return result, self.worker.log[start:]
 
     @contextmanager
@@ -81,8 +85,9 @@ class CpuRunner(_Runner):
         plain: bool = False,
         keep: bool = False,
     ) -> None:
-        site = RUNTIME.site(settings.get("version") or RUNTIME.own(), "litert-cpu")
-        super().__init__(model, Worker(f"{_ENGINES}:Interpreter", plain, keep, site=site))
+        version = settings.get("version") or next(iter(RUNTIME.installed(settings)), None)
+        site = RUNTIME.site(version, "litert-cpu")
+        super().__init__(model, version, Worker(f"{_ENGINES}:Interpreter", plain, keep, site=site))
         with self._closed_on_error():
             try:
                 version = self.worker.call("version")
@@ -120,7 +125,7 @@ class GpuRunner(_Runner):
         precision = settings["precision"]
         site = RUNTIME.site(settings["version"], "litert-gpu")
         worker = Worker(f"{_ENGINES}:Accelerator", precision, env=vulkan_env(), site=site)
-        super().__init__(model, worker)
+        super().__init__(model, settings["version"], worker)
         with self._closed_on_error():
             self._trust(precision)
             _, log = self._call(
@@ -131,7 +136,7 @@ class GpuRunner(_Runner):
         self.findings += reasons.idle_gpu(log)
         self.findings += [
             finding
-            for finding in reasons.fallbacks(model, log)
+            for finding in reasons.fallbacks(model, log, self._edition)
             if not (policy.cpu_kernels or listed(finding.op, policy.allowed_cpu_ops))
         ]
 

@@ -97,7 +97,7 @@ def bisect(
     """
     nodes = model.methods[method].nodes
     # The nodes past the border run on these same kernels.
-    with closing(CpuRunner(model, {}, Policy())) as cpu:
+    with closing(CpuRunner(model, settings, Policy())) as cpu:
         right = cpu.run(inputs, method)
     asked = settings["precision"]
 

@@ -1,34 +1,29 @@
 """What LiteRT refuses, leaves to the CPU or computes wrongly, judged from the file alone.
 
-The GPU rules describe the WebGPU accelerator of ai-edge-litert 2.3.0. ``tools/probe_litert.py``
-tries programs on it and compares its verdicts with these.
+The GPU rules describe its WebGPU accelerator. ``tools/probe_litert.py`` tries programs on each
+version, and writes which of the rules hold for it to ``profiles/editions``.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.litert import accelerator, conservative, kernels
+from pytest_edgeconform.profiles.rule import VersionedProfile
 
 
-@dataclass(frozen=True)
-class LiteRtProfile:
-    title: str
-    parts: tuple[Callable[[Model], Iterator[Finding]], ...]
+def profile(settings: Mapping[str, Any]) -> VersionedProfile:
+    strict = settings["profile"] == "conservative"
 
-    def findings(self, model: Model) -> list[Finding]:
-        return [finding for part in self.parts for finding in part(model)]
+    def search(model: Model, edition: Edition) -> Iterator[Finding]:
+        yield from accelerator.findings(model, edition, settings["precision"])
+        if strict:
+            yield from conservative.findings(model)
 
-
-def profile(settings: Mapping[str, Any]) -> LiteRtProfile:
-    rules = partial(accelerator.findings, precision=settings["precision"])
-    if settings["profile"] == "conservative":
-        return LiteRtProfile("conservative profile", (rules, conservative.findings))
-    return LiteRtProfile("accelerator profile 2.3", (rules,))
+    return VersionedProfile(f"{settings['profile']} profile", "litert", settings["version"], search)
 
 
-def cpu_profile(settings: Mapping[str, Any]) -> LiteRtProfile:
-    return LiteRtProfile("LiteRT kernels 2.3", (kernels.findings,))
+def cpu_profile(settings: Mapping[str, Any]) -> VersionedProfile:
+    return VersionedProfile("LiteRT kernels", "litert", settings["version"], kernels.findings)

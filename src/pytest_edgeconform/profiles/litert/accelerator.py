@@ -1,19 +1,37 @@
 """Walks a file as the GPU accelerator does, and gives each node's verdict."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import chain
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.graph import Graph, Model, Node
+from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.litert import kernels, limits, ops
-from pytest_edgeconform.profiles.litert.rule import UNJUDGED, Call, Rule, Wiring
+from pytest_edgeconform.profiles.litert.calls import Call, Wiring
+from pytest_edgeconform.profiles.litert.rules import UNJUDGED, case, published, rule
+from pytest_edgeconform.profiles.rule import Rule
 
-#: The composites that the accelerator has kernels for, on which this build of it crashes.
+#: The composites that the accelerator has kernels for, on which it crashes.
 #: It does not fall back on the decomposition of any other.
 _NATIVE = ("odml.group_norm", "odml.rms_norm", "odml.scaled_dot_product_attention")
 _COMPOSITE_REMEDY = "export it without the composite, as plain ops"
+_NATIVE_COMPOSITE = rule(Kind.REFUSED, "composite/native", _COMPOSITE_REMEDY)
+_OTHER_COMPOSITE = rule(Kind.FALLBACK, "composite/other", _COMPOSITE_REMEDY)
+_UNSUPPORTED = rule(Kind.FALLBACK, "unsupported-op", "write it in ops that the accelerator has")
+_PASSED_ON = Rule(
+    "litert.lost-output/input",
+    Kind.WRONG,
+    "the accelerator never fills it",
+    "leave that output out",
+)
+_NAMES = Rule(
+    "litert.input-names",
+    Kind.REFUSED,
+    "the accelerator cannot bind them",
+    "give the file a signature",
+)
 
 REMEDIES = {
     "ARG_MIN": "take the argmax of the negation, as int32",
@@ -26,17 +44,22 @@ REMEDIES = {
 }
 
 
-def findings(model: Model, precision: str) -> Iterator[Finding]:
+def findings(model: Model, edition: Edition, precision: str) -> Iterator[Finding]:
+    for suspected in suspicions(model, edition, precision):
+        if finding := next((f for f in suspected if edition.holds(case(f))), None):
+            yield published(finding)
+
+
+def suspicions(model: Model, edition: Edition, precision: str) -> Iterator[Iterator[Finding]]:
+    """For each node, what any version gets wrong about it. The first that holds hides the rest."""
     untried = {node.id for node in model.nodes() if _untried(node)}
-    lacking = {f.nodes[0]: f for f in kernels.findings(model) if f.nodes[0] not in untried}
-    yield from lacking.values()
+    lacking = {f.nodes[0]: f for f in kernels.findings(model, edition) if f.nodes[0] not in untried}
+    yield from (iter([finding]) for finding in lacking.values())
     for graph in model.methods.values():
-        yield from _boundary(graph)
+        yield from (iter([finding]) for finding in _boundary(graph))
         for call in Wiring(graph).calls:
-            if call.node.id in untried:
-                yield UNJUDGED(call.node, "has a parser in the accelerator, which was not tried")
-            elif call.node.id not in lacking and (finding := _judge(call, precision)):
-                yield finding
+            if call.node.id not in lacking:
+                yield _judge(call, precision)
 
 
 def _untried(node: Node) -> bool:
@@ -47,25 +70,27 @@ def _boundary(graph: Graph) -> Iterator[Finding]:
     given = {tensor.details["index"] for tensor in graph.inputs}
     for tensor in graph.outputs:
         if tensor.details["index"] in given and graph.nodes:
-            message = f"the output {tensor.name} is also an input; the accelerator never fills it"
-            yield Finding(Kind.WRONG, "litert.lost-output", message, "leave that output out")
+            yield _PASSED_ON.finding(f"the output {tensor.name} is also an input")
     names = [tensor.name for tensor in graph.inputs if tensor.name]
     if len(set(names)) < len(names):
-        message = "two inputs have one name; the accelerator cannot bind them"
-        yield Finding(Kind.REFUSED, "litert.input-names", message, "give the file a signature")
+        yield _NAMES.finding("two inputs have one name")
 
 
-def _judge(call: Call, precision: str) -> Finding | None:
+def _judge(call: Call, precision: str) -> Iterator[Finding]:
     node = call.node
+    if node.op in ops.FORMS:
+        try:
+            yield from ops.findings(call)
+            yield from limits.findings(call, precision)
+        except ArithmeticError, FormatError, LookupError, TypeError, ValueError:
+            yield UNJUDGED.at(node, "has operands that do not fit it")
+        return
     if node.op == "STABLEHLO_COMPOSITE":
         name = call.option("name", "")
-        kind = Kind.REFUSED if name in _NATIVE else Kind.FALLBACK
-        return Rule(kind, "composite", _COMPOSITE_REMEDY)(node, f"is the composite {name}")
-    if node.op not in ops.FORMS:
-        remedy = REMEDIES.get(node.op, "write it in ops that the accelerator has")
+        broken = _NATIVE_COMPOSITE if name in _NATIVE else _OTHER_COMPOSITE
+        yield broken.at(node, f"is the composite {name}")
+    elif not _untried(node):
+        remedy = REMEDIES.get(node.op, _UNSUPPORTED.remedy)
         rewrite = "" if call.computed else "fold_constants"
-        return Rule(Kind.FALLBACK, "unsupported-op", remedy, rewrite)(node, "has no GPU kernel")
-    try:
-        return next(chain(ops.findings(call), limits.findings(call, precision)), None)
-    except ArithmeticError, FormatError, LookupError, TypeError, ValueError:
-        return UNJUDGED(node, "has operands that do not fit it")
+        yield replace(_UNSUPPORTED, remedy=remedy, rewrite=rewrite).at(node, "has no GPU kernel")
+    yield UNJUDGED.at(node, "has a parser in the accelerator, which was not tried")

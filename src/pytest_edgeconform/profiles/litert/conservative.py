@@ -6,11 +6,12 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.profiles.litert.accelerator import REMEDIES
 from pytest_edgeconform.profiles.litert.ops import MAX_RANK, RANK
-from pytest_edgeconform.profiles.litert.rule import Rule
+from pytest_edgeconform.profiles.litert.rules import rule
+from pytest_edgeconform.profiles.rule import Rule
 
 
 def _banned(remedy: str, rewrite: str = "") -> Rule:
-    return Rule(Kind.POLICY, "conservative", remedy, rewrite)
+    return rule(Kind.POLICY, "conservative", remedy, rewrite)
 
 
 _PICK = _banned(REMEDIES["GATHER_ND"])
@@ -31,10 +32,10 @@ _RANK = _banned(RANK.remedy)
 def findings(model: Model) -> Iterator[Finding]:
     for node in model.nodes():
         if node.op in _OPS:
-            yield _OPS[node.op](node, "is in the file")
+            yield _OPS[node.op].at(node, "is in the file")
         elif node.op.startswith("Flex") or node.op.upper() == "ERF":
-            yield _FLEX(node, "is not a builtin op")
+            yield _FLEX.at(node, "is not a builtin op")
         elif node.attributes.get("align_corners"):
-            yield _CORNERS(node, "has align_corners")
+            yield _CORNERS.at(node, "has align_corners")
         elif (rank := max((tensor.rank or 0 for tensor in node.tensors()), default=0)) > MAX_RANK:
-            yield _RANK(node, f"has a tensor of rank {rank}")
+            yield _RANK.at(node, f"has a tensor of rank {rank}")

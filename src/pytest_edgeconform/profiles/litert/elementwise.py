@@ -2,21 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
-from pytest_edgeconform.profiles.litert.rule import (
-    FOLD,
-    HALF,
-    OPTION,
-    UNJUDGED,
-    Call,
-    Rule,
-    held,
-    misplaced,
-    sizes,
-    varies,
-)
+from pytest_edgeconform.profiles.litert.calls import Call, held, misplaced, sizes, varies
+from pytest_edgeconform.profiles.litert.rules import FOLD, HALF, OPTION, UNJUDGED, rule
 
 _COMMUTATIVE = [
     "ADD",
@@ -29,38 +20,38 @@ _COMMUTATIVE = [
     "LOGICAL_OR",
 ]
 
-_ALIGN = Rule(
+_ALIGN = rule(
     Kind.WRONG,
     "constant-broadcast",
     "pass the constant as an input, or keep a first dimension of 1 on both operands",
 )
-_SCALE = Rule(
-    _ALIGN.kind, _ALIGN.name, "fold the factors into the layer before it", "fold_layer_scale"
+_SCALE = replace(
+    _ALIGN, remedy="fold the factors into the layer before it", rewrite="fold_layer_scale"
 )
-_FLATTEN = Rule(_ALIGN.kind, _ALIGN.name, "compute it on one flat row", "flatten_constant_operand")
-_ORDER = Rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
-_SCALAR = Rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
-_RANKS = Rule(
+_FLATTEN = replace(_ALIGN, remedy="compute it on one flat row", rewrite="flatten_constant_operand")
+_ORDER = rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
+_SCALAR = rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
+_RANKS = rule(
     Kind.WRONG, "quantized-ranks", "give both operands one rank, or leave this op in float"
 )
-_SELF = Rule(Kind.FALLBACK, "same-operand", "leave it out; x != x is a test for NaN")
-_SLOPE = Rule(Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)")
-_BRANCH = Rule(
+_SELF = rule(Kind.FALLBACK, "same-operand", "leave it out; x != x is a test for NaN")
+_SLOPE = rule(Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)")
+_BRANCH = rule(
     Kind.FALLBACK, "select-broadcast", "write it as a product with the mask, or as a concatenation"
 )
 _MASK_REMEDY = "give the mask the rank of the values, or add it as a float bias"
-_MASK = Rule(Kind.WRONG, "mask-rank", _MASK_REMEDY)
-_MASK_BATCH = Rule(Kind.REFUSED, "mask-rank", _MASK_REMEDY)
+_MASK = rule(Kind.WRONG, "mask-rank", _MASK_REMEDY)
+_MASK_BATCH = rule(Kind.REFUSED, "mask-rank", _MASK_REMEDY)
 
 
 def leaky_relu(call: Call) -> Iterator[Finding]:
     if not 0 <= call.option("alpha") <= 1:
-        yield _SLOPE(call.node, f"has the slope {call.option('alpha'):g}, outside 0 to 1")
+        yield _SLOPE.at(call.node, f"has the slope {call.option('alpha'):g}, outside 0 to 1")
 
 
 def cast(call: Call) -> Iterator[Finding]:
     if call.shape(0) != call.result:
-        yield UNJUDGED(call.node, "changes the width of its elements")
+        yield UNJUDGED.at(call.node, "changes the width of its elements")
 
 
 def prelu(call: Call) -> Iterator[Finding]:
@@ -68,39 +59,39 @@ def prelu(call: Call) -> Iterator[Finding]:
     image = tuple(held(shape).get(axis, 1) for axis in "HWC")
     if math.prod(slopes[:-1]) == 1:
         if slopes[-1:] != image[-1:]:
-            yield OPTION(call.node, "does not have one slope for each channel")
+            yield OPTION.at(call.node, "does not have one slope for each channel")
     elif slopes not in (image, (1, *image)):
-        yield OPTION(call.node, "has slopes for neither each channel nor each element")
+        yield OPTION.at(call.node, "has slopes for neither each channel nor each element")
     elif "B" in held(shape):
-        yield OPTION(call.node, "has a slope for each element, and a batch")
+        yield OPTION.at(call.node, "has a slope for each element, and a batch")
 
 
 def binary(call: Call) -> Iterator[Finding]:
     node, left, right = call.node, call.operand(0), call.operand(1)
     if len(call.inputs) > 2:
-        yield OPTION(node, "has more than two operands")
+        yield OPTION.at(node, "has more than two operands")
     elif not call.computed:
         if 1 in (left.numel, right.numel):
-            yield FOLD(node, "has only constant operands")
+            yield FOLD.at(node, "has only constant operands")
         if left.shape != right.shape:
-            yield UNJUDGED(node, "broadcasts one constant against another")
+            yield UNJUDGED.at(node, "broadcasts one constant against another")
     elif left.constant or right.constant:
         yield from _with_constant(call, *((right, left) if left.constant else (left, right)))
     elif left is right and node.op not in ("ADD", "ADD_N", "MUL"):
-        yield _SELF(node, "takes one tensor twice")
+        yield _SELF.at(node, "takes one tensor twice")
     elif left.rank != right.rank and 0 in (left.rank, right.rank):
-        yield _SCALAR(node, "broadcasts a computed tensor of rank 0")
+        yield _SCALAR.at(node, "broadcasts a computed tensor of rank 0")
     elif left.rank != right.rank and min(left, right, key=lambda t: len(sizes(t))).quantization:
-        yield _RANKS(node, f"has the quantized operands {left} and {right}, of two ranks")
+        yield _RANKS.at(node, f"has the quantized operands {left} and {right}, of two ranks")
 
 
 def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Finding]:
     node, shape = call.node, sizes(constant)
     real = constant.dtype.startswith("float") or constant.quantization is not None
     if math.prod(shape) == 1 and not real and constant.dtype != "int32":
-        yield OPTION(node, f"has a single {constant.dtype} as a constant")
+        yield OPTION.at(node, f"has a single {constant.dtype} as a constant")
     if not real and constant.dtype not in ("int32", "bool"):
-        yield UNJUDGED(node, f"has a constant of {constant.dtype}")
+        yield UNJUDGED.at(node, f"has a constant of {constant.dtype}")
     # Real constants alone are lined up from the right, and their batch never enlarges the result.
     astray = misplaced(shape, call.result, "BHWC" if real else None)
     if real and len(shape) == 4 and "B" not in held(sizes(value)):
@@ -113,20 +104,20 @@ def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Find
         flattens = (
             projected and node.op in ("ADD", "SUB", "MUL", "DIV") and math.prod(shape[:-1]) > 1
         )
-        yield (_SCALE if scaled else _FLATTEN if flattens else _ALIGN)(node, found)
+        yield (_SCALE if scaled else _FLATTEN if flattens else _ALIGN).at(node, found)
     swapped = constant is call.inputs[0] and node.op not in _COMMUTATIVE
     if swapped and not real and math.prod(shape) > 1:
-        yield _ORDER(node, f"has a constant {constant} first, and takes it as the second")
+        yield _ORDER.at(node, f"has a constant {constant} first, and takes it as the second")
 
 
 def select(call: Call) -> Iterator[Finding]:
     node, mask = call.node, call.operand(0)
     for branch in (call.operand(1), call.operand(2)):
         if sizes(branch) not in (call.result, (), (1,)):
-            yield _BRANCH(node, f"broadcasts {branch} to {node.outputs[0]}")
+            yield _BRANCH.at(node, f"broadcasts {branch} to {node.outputs[0]}")
         if branch.dtype == "float16" != node.outputs[0].dtype:
-            yield HALF(node, "has a float16 constant among float32 tensors")
+            yield HALF.at(node, "has a float16 constant among float32 tensors")
     # The older op reads a mask of rank 1 as one entry for each row.
     if node.op == "SELECT_V2" and misplaced(sizes(mask), call.result):
         clash = "B" in held(sizes(mask)) and "B" not in held(call.result)
-        yield (_MASK_BATCH if clash else _MASK)(node, f"has a mask {mask} for {node.outputs[0]}")
+        yield (_MASK_BATCH if clash else _MASK).at(node, f"has a mask {mask} for {node.outputs[0]}")

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
+from pytest_edgeconform.profiles.litert.calls import Call, held, sizes
 from pytest_edgeconform.profiles.litert.layers import flattens
-from pytest_edgeconform.profiles.litert.rule import CRASH, Call, Rule, held, sizes
+from pytest_edgeconform.profiles.litert.rules import CRASH, rule
 
-_LOST = Rule(Kind.WRONG, "lost-output", "return a tensor that is computed from it, or leave it out")
-_PADDING = Rule(Kind.WRONG, "merged-padding", "pad by concatenating a constant")
-_AVERAGE = Rule(_PADDING.kind, _PADDING.name, "write the pool as a depthwise convolution")
-_WIDENED = Rule(Kind.WRONG, "merged-broadcast", "give the layer as many channels as the constant")
-_COPY = Rule(Kind.WRONG, "single-input", "leave the op out")
+_LOST = rule(
+    Kind.WRONG, "lost-output/merged", "return a tensor that is computed from it, or leave it out"
+)
+_PADDING = rule(Kind.WRONG, "merged-padding", "pad by concatenating a constant")
+_AVERAGE = replace(_PADDING, remedy="write the pool as a depthwise convolution")
+_WIDENED = rule(Kind.WRONG, "merged-broadcast", "give the layer as many channels as the constant")
+_COPY = rule(Kind.WRONG, "single-input", "leave the op out")
 
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _COPIES = ("SLICE", "STRIDED_SLICE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "CONCATENATION")
@@ -33,12 +37,14 @@ def findings(call: Call) -> Iterator[Finding]:
         yield from _lost(call, readers[0])
         scaling = call if _is_affine(call) else readers[0]
         if sizes(scaling.computed[0])[-1:] != scaling.result[-1:]:
-            yield _WIDENED(scaling.node, "widens one channel to several, next to a layer")
+            yield _WIDENED.at(scaling.node, "widens one channel to several, next to a layer")
 
 
 def _lost(call: Call, reader: Call) -> Iterator[Finding]:
     if call.node.outputs[0] in call.wiring.outputs:
-        yield _LOST(call.node, f"makes an output, and is merged with the {reader.node.op} after it")
+        yield _LOST.at(
+            call.node, f"makes an output, and is merged with the {reader.node.op} after it"
+        )
 
 
 def _copy(call: Call) -> Iterator[Finding]:
@@ -47,12 +53,12 @@ def _copy(call: Call) -> Iterator[Finding]:
         return
     (source,), (result,) = call.computed, node.outputs
     if "SLICE" in node.op and any(source in reader.inputs for reader in wiring.readers[result]):
-        yield CRASH(node, "takes a whole tensor, for an op that also reads that tensor")
+        yield CRASH.at(node, "takes a whole tensor, for an op that also reads that tensor")
     alone = source in wiring.makers and len(wiring.readers[source]) == 1
     if alone and {source, result} <= wiring.outputs:
-        yield _LOST(node, "copies one output to another")
+        yield _LOST.at(node, "copies one output to another")
     if node.op == "CONCATENATION" and not alone:
-        yield _COPY(node, "has one input")
+        yield _COPY.at(node, "has one input")
 
 
 def _is_affine(call: Call) -> bool:
@@ -104,11 +110,13 @@ def _padding(call: Call, reader: Call) -> Iterator[Finding]:
         else:
             harmless = op != "AVERAGE_POOL_2D" and value == 0
         if any(amounts) and not harmless:
-            rule = _AVERAGE if op == "AVERAGE_POOL_2D" else _PADDING
-            yield rule(call.node, f"pads with {value:g}, and becomes the {op}'s own padding")
+            broken = _AVERAGE if op == "AVERAGE_POOL_2D" else _PADDING
+            yield broken.at(call.node, f"pads with {value:g}, and becomes the {op}'s own padding")
     appended = not any(amounts[:7]) and call.shape(0)[3] % 4 == 0
     if op == "ADD" and appended and value and len(reader.computed) == 2:
-        yield _PADDING(call.node, f"adds channels of {value:g}, which the ADD after it takes as 0")
+        yield _PADDING.at(
+            call.node, f"adds channels of {value:g}, which the ADD after it takes as 0"
+        )
 
 
 def _never_negative(call: Call, tensor: Tensor, depth: int = 6) -> bool:

@@ -1,16 +1,14 @@
 """What any LiteRT runtime needs of a file: a CPU kernel for each op, at the op's version."""
 
-import json
-from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 from pytest_edgeconform.formats.tflite import op_names
+from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.rule import Rule
 
-#: The first and last version of each builtin kernel, as ``tools/probe_litert.py`` found them.
-KERNELS_FILE = Path(__file__).with_name("kernels.json")
 CUSTOM_KERNELS = [
     "AudioSpectrogram",
     "Mfcc",
@@ -19,21 +17,26 @@ CUSTOM_KERNELS = [
     "aeq.hadamard_rotation",
 ]
 
+_AXIS = Rule(
+    "litert.quantized-axis", Kind.REFUSED, "", "convert the model again, with a newer converter"
+)
+_UNKNOWN = Rule(
+    "litert.unknown-op",
+    Kind.UNVERIFIED,
+    "",
+    "run the file on a LiteRT that is as new as its converter",
+)
+_CUSTOM = Rule("litert.custom-op", Kind.REFUSED, "", "write it in builtin ops")
+_MISSING = Rule("litert.missing-kernel", Kind.REFUSED, "", "write it in other ops")
+_VERSION = replace(_MISSING, remedy="convert it with a converter that matches the runtime")
 
-@cache
-def _versions() -> dict[str, list[int]]:
-    versions: dict[str, list[int]] = json.loads(KERNELS_FILE.read_bytes())
-    return versions
 
-
-def findings(model: Model) -> Iterator[Finding]:
+def findings(model: Model, edition: Edition) -> Iterator[Finding]:
     for node in model.nodes():
-        if finding := _judge(node):
-            yield finding.at(node)
+        if finding := _judge(node, edition.facts["kernels"]):
+            yield finding
         elif any(map(_misquantized, node.tensors())):
-            message = f"{node.op} has a tensor whose scales do not fit its quantized axis"
-            remedy = "convert the model again, with a newer converter"
-            yield Finding(Kind.REFUSED, "litert.quantized-axis", message, remedy).at(node)
+            yield _AXIS.at(node, "has a tensor whose scales do not fit its quantized axis")
 
 
 def _misquantized(tensor: Tensor) -> bool:
@@ -43,24 +46,21 @@ def _misquantized(tensor: Tensor) -> bool:
     return not 0 <= given.axis < len(shape) or shape[given.axis] != len(given.scale)
 
 
-def _judge(node: Node) -> Finding | None:
+def _judge(node: Node, kernels: Mapping[str, Sequence[int]]) -> Finding | None:
+    """``kernels`` has the first and last version of each builtin kernel."""
     op, version = node.op, node.attributes["version"]
     if op in CUSTOM_KERNELS:
         return None
     if op.startswith("BUILTIN_"):
-        message = f"{op} is newer than this profile"
-        remedy = "run the file on a LiteRT that is as new as its converter"
-        return Finding(Kind.UNVERIFIED, "litert.unknown-op", message, remedy)
+        return _UNKNOWN.at(node, "is newer than this profile")
     if op not in op_names():
         needs = "TensorFlow's Flex delegate" if op.startswith("Flex") else "a custom kernel"
-        message = f"{op} needs {needs}, which LiteRT does not include"
-        return Finding(Kind.REFUSED, "litert.custom-op", message, "write it in builtin ops")
-    if op not in _versions():
-        message = f"LiteRT has no kernel for {op}"
-        return Finding(Kind.REFUSED, "litert.missing-kernel", message, "write it in other ops")
-    first, last = _versions()[op]
+        return _CUSTOM.at(node, f"needs {needs}, which LiteRT does not include")
+    if op not in kernels:
+        return _MISSING.finding(f"LiteRT has no kernel for {op}").at(node)
+    first, last = kernels[op]
     if not first <= version <= last:
-        message = f"{op} has version {version}, and LiteRT has versions {first} to {last}"
-        remedy = "convert it with a converter that matches the runtime"
-        return Finding(Kind.REFUSED, "litert.missing-kernel", message, remedy)
+        return _VERSION.at(
+            node, f"has version {version}, and LiteRT has versions {first} to {last}"
+        )
     return None

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
-from pytest_edgeconform.profiles.litert.rule import UNJUDGED, Call, Rule, held, sizes
+from pytest_edgeconform.profiles.litert.calls import Call, held, sizes
+from pytest_edgeconform.profiles.litert.rules import UNJUDGED, rule
 
 _MIB = 2**20
 _MAX_BUFFER = 128 * _MIB
@@ -14,8 +15,8 @@ _MAX_TEXTURE_SIDE = 16384
 _MAX_CHANNELS = 65535 * 64
 
 _REMEDY = "work in tiles, or at a smaller size"
-_UNBOUND = Rule(Kind.WRONG, "tensor-size", _REMEDY)
-_UNMADE = Rule(Kind.REFUSED, "tensor-size", _REMEDY)
+_UNBOUND = rule(Kind.WRONG, "tensor-size", _REMEDY)
+_UNMADE = rule(Kind.REFUSED, "tensor-size", _REMEDY)
 
 
 def findings(call: Call, precision: str) -> Iterator[Finding]:
@@ -26,19 +27,21 @@ def findings(call: Call, precision: str) -> Iterator[Finding]:
         # A texel holds four channels.
         columns, rows = width * batch, height * math.ceil(channels / 4)
         if tensor.constant:
-            rule = _UNBOUND if call.node.op in ("FULLY_CONNECTED", "CONV_2D") else UNJUDGED
+            broken = _UNBOUND if call.node.op in ("FULLY_CONNECTED", "CONV_2D") else UNJUDGED
             size = math.prod(sizes(tensor)) * (1 if tensor.quantization else computing)
         elif tensor in given or tensor in wiring.outputs:
-            rule, size = _UNBOUND, columns * rows * 4 * (2 if tensor.dtype == "float16" else 4)
+            broken, size = _UNBOUND, columns * rows * 4 * (2 if tensor.dtype == "float16" else 4)
             if channels > _MAX_CHANNELS:
-                yield rule(call.node, f"has {_shown(tensor)} with over {_MAX_CHANNELS:,} channels")
+                yield broken.at(
+                    call.node, f"has {_shown(tensor)} with over {_MAX_CHANNELS:,} channels"
+                )
         elif max(columns, rows) > _MAX_TEXTURE_SIDE:
-            rule, size = _UNMADE, columns * rows * 4 * computing
+            broken, size = _UNMADE, columns * rows * 4 * computing
         else:
             continue
         if size > _MAX_BUFFER:
             found = f"has {_shown(tensor)} that takes {size / _MIB:.1f} MiB; a buffer holds 128"
-            yield rule(call.node, found)
+            yield broken.at(call.node, found)
 
 
 def _shown(tensor: Tensor) -> str:

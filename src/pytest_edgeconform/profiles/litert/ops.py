@@ -1,12 +1,14 @@
 """The ops that the accelerator has, with the versions, operands and types that it takes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert import elementwise, fusions, layers, layout
-from pytest_edgeconform.profiles.litert.rule import FOLD, TWICE, UNJUDGED, Call, Check, Rule, sizes
+from pytest_edgeconform.profiles.litert.calls import Call, Check, sizes
+from pytest_edgeconform.profiles.litert.rules import FOLD, TWICE, UNJUDGED, rule
 
 MAX_RANK = 4
 
@@ -103,60 +105,59 @@ UNTRIED_OPS = [
     "moe",
 ]
 
-RANK = Rule(Kind.FALLBACK, "rank", "merge or split dimensions, so that no tensor has more than 4")
-_QKV = Rule(
-    RANK.kind, RANK.name, f"{RANK.remedy}; for attention, project q, k and v apart", "split_qkv"
+RANK = rule(Kind.FALLBACK, "rank", "merge or split dimensions, so that no tensor has more than 4")
+_QKV = replace(
+    RANK, remedy=f"{RANK.remedy}; for attention, project q, k and v apart", rewrite="split_qkv"
 )
-_VERSION = Rule(
+_VERSION = rule(
     Kind.FALLBACK, "op-version", "avoid the type, rank or option that raises its version"
 )
-_UNFUSE = Rule(
-    _VERSION.kind,
-    _VERSION.name,
-    "a fused activation raises it; insert zeros, then convolve",
-    "zero_stuff_conv_transpose",
+_UNFUSE = replace(
+    _VERSION,
+    remedy="a fused activation raises it; insert zeros, then convolve",
+    rewrite="zero_stuff_conv_transpose",
 )
-_TYPE = Rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
-_LEFT = Rule(FOLD.kind, FOLD.name, "put the constant on the right: (x.T @ w.T).T")
-_FIX = Rule(Kind.FALLBACK, "computed-operand", "make that operand a constant")
-_EMPTY = Rule(Kind.REFUSED, "empty-tensor", "leave out the tensor that has no elements")
+_TYPE = rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
+_LEFT = replace(FOLD, remedy="put the constant on the right: (x.T @ w.T).T")
+_FIX = rule(Kind.FALLBACK, "computed-operand", "make that operand a constant")
+_EMPTY = rule(Kind.REFUSED, "empty-tensor", "leave out the tensor that has no elements")
 
 
 def findings(call: Call) -> Iterator[Finding]:
     node, form = call.node, FORMS[call.node.op]
     tensors = [tensor for tensor in (*call.inputs, *node.outputs) if tensor]
     if (rank := max(len(sizes(tensor)) for tensor in tensors)) > MAX_RANK:
-        yield (_QKV if _is_qkv(call) else RANK)(node, f"has a tensor of rank {rank}")
+        yield (_QKV if _is_qkv(call) else RANK).at(node, f"has a tensor of rank {rank}")
     for tensor in tensors:
         if not tensor.constant and tensor.dtype not in form.types | set(_UNTRIED):
-            yield _TYPE(node, f"computes with {tensor.dtype}")
+            yield _TYPE.at(node, f"computes with {tensor.dtype}")
     if (version := call.option("version")) > form.max_version:
-        rule = _UNFUSE if node.op == "TRANSPOSE_CONV" else _VERSION
-        yield rule(node, f"has version {version}, and {form.max_version} is the last it takes")
+        broken = _UNFUSE if node.op == "TRANSPOSE_CONV" else _VERSION
+        yield broken.at(node, f"has version {version}, and {form.max_version} is the last it takes")
     yield from _operands(call, form.operands)
     if any(0 in sizes(tensor) for tensor in tensors if not tensor.constant):
-        yield _EMPTY(node, "has an empty tensor")
+        yield _EMPTY.at(node, "has an empty tensor")
     if len(set(call.computed)) < len(call.computed) and node.op in _NO_TWINS:
-        yield TWICE(node, "takes one tensor twice")
+        yield TWICE.at(node, "takes one tensor twice")
     if form.check:
         yield from form.check(call)
     yield from fusions.findings(call)
     for tensor in tensors:
         if kind := _untried(tensor):
-            yield UNJUDGED(node, f"has a tensor that is {kind}")
+            yield UNJUDGED.at(node, f"has a tensor that is {kind}")
 
 
 def _operands(call: Call, letters: str) -> Iterator[Finding]:
     binary = FORMS[call.node.op].check is elementwise.binary
     if not call.computed and not binary and call.node.op not in _TAKE_CONSTANTS:
-        yield FOLD(call.node, "has only constant operands")
+        yield FOLD.at(call.node, "has only constant operands")
     for position, tensor in enumerate(call.inputs):
         letter = letters[min(position, len(letters) - 1)]
         if tensor and letter == "r" and tensor.constant:
-            rule = _LEFT if call.node.op in ("BATCH_MATMUL", "FULLY_CONNECTED") else FOLD
-            yield rule(call.node, f"has a constant as operand {position}")
+            broken = _LEFT if call.node.op in ("BATCH_MATMUL", "FULLY_CONNECTED") else FOLD
+            yield broken.at(call.node, f"has a constant as operand {position}")
         elif tensor and letter == "c" and not tensor.constant:
-            yield _FIX(call.node, f"gets operand {position} at run time")
+            yield _FIX.at(call.node, f"gets operand {position} at run time")
 
 
 def _is_qkv(call: Call) -> bool:

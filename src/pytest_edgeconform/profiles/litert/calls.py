@@ -1,11 +1,10 @@
-"""What a rule is, and the view of one op call that an op's checks get."""
+"""The view of one op call that an op's checks get."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 
 type Shape = tuple[int, ...]
@@ -13,42 +12,6 @@ type Shape = tuple[int, ...]
 #: The GPU holds each tensor as batch, height, width and channels. By rank: where each axis goes.
 #: This is not where broadcasting puts them, which is behind most of its wrong results.
 AXES = ("", "B", "BC", "BWC", "BHWC")
-
-_CONSEQUENCES = {
-    Kind.FALLBACK: "the accelerator leaves it to the CPU",
-    Kind.REFUSED: "the accelerator fails or crashes as it compiles the file",
-    Kind.WRONG: "the accelerator runs it without an error, and is wrong",
-    Kind.UNVERIFIED: "the profile has no verdict on that",
-    Kind.POLICY: "older phones' GPU delegates refuse that",
-}
-
-
-@dataclass(frozen=True)
-class Rule:
-    """One way in which the accelerator fails. Calling it with what was found makes a finding."""
-
-    kind: Kind
-    name: str
-    remedy: str
-    rewrite: str = ""
-
-    def __call__(self, node: Node, found: str) -> Finding:
-        message = f"{node.op} {found}; {_CONSEQUENCES[self.kind]}"
-        return Finding(self.kind, f"litert.{self.name}", message, self.remedy, self.rewrite).at(
-            node
-        )
-
-
-UNJUDGED = Rule(Kind.UNVERIFIED, "unjudged", "run the file on the accelerator, with a golden")
-OPTION = Rule(Kind.FALLBACK, "option", "write it in another form")
-FOLD = Rule(
-    Kind.FALLBACK, "constant-operand", "compute it once, before the export", "fold_constants"
-)
-CRASH = Rule(Kind.REFUSED, "crash", "write it in another form")
-TWICE = Rule(
-    Kind.REFUSED, "same-operand", "make one of the two an op's result, such as a transpose"
-)
-HALF = Rule(Kind.WRONG, "half-constant", "store that constant as float32")
 
 
 def sizes(tensor: Tensor) -> Shape:
@@ -137,5 +100,5 @@ class Call(NamedTuple):
         return self.node.attributes.get(name, default)
 
 
-#: Yields what is wrong with a call, the worst first. Only the first counts.
+#: Yields what is wrong with a call, the worst first. Only the first that holds counts.
 type Check = Callable[[Call], Iterator[Finding]]
