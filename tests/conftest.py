@@ -1,11 +1,13 @@
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from _pytest.pytester import SysModulesSnapshot
 
 from pytest_edgeconform import names
+from pytest_edgeconform.runtimes.base import runtimes_folder
 
 
 def pytest_configure(config):
@@ -42,6 +44,10 @@ def _environment(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SysModulesSnapshot, "restore", forget_test_files)
+        # The runtimes that `make setup` installed are the one part of the user's cache that shows.
+        (run / "cache").mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            (run / "cache" / "runtimes").symlink_to(runtimes_folder().absolute())
         patch.setenv("EDGECONFORM_CACHE", str(run / "cache"))
         # pytester moves HOME.
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_edgeconform import backends
+from pytest_edgeconform import backends, versions
 from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.conformance.evidence import level_named, strongest
 from pytest_edgeconform.conformance.known import KnownFailure
@@ -59,7 +60,7 @@ def assert_conforms(
             samples. They go to the file by name where the names agree, and otherwise in order.
         backend: The runtime that the file is for, such as ``"litert-gpu"``.
         precision: ``"fp16"`` or ``"fp32"``. Default: the backend's own.
-        settings: The backend's other settings.
+        settings: The backend's other settings. ``{"version": ["2.3", "2.5"]}`` checks on each.
         policy: Parts of the backend's policy to replace, such as ``{"max_rank": 4}``.
         method: The method or signature to compare. Default: the only one, or ``forward``.
         data: The ``.ptd`` files of a ``.pte``. Default: those beside it.
@@ -74,12 +75,13 @@ def assert_conforms(
     """
     __tracebackhide__ = True
     chosen, item = backends.get(backend), RUNNING.get()
+    every = versions.each(settings or {})
     entry = Entry(
         path=Path(path),
         name=Path(path).name,
         backend=chosen,
         policy=policy_for(chosen, policy or {}),
-        settings=settings or {},
+        settings=every[0],
         precisions=[precision] if precision else (),
         data=tuple(map(Path, data)),
         method=method,
@@ -97,16 +99,19 @@ def assert_conforms(
     )
     require_known_checks(entry)
     reproducer = options_of(item.config).reproducer if item else None
-    (verdict,) = verdicts([entry], Checker(reproducer=reproducer))
-    for error in verdict.errors.values():
-        if isinstance(error, UsageError):
-            raise error
-    if item:
-        for outcome in verdict.outcomes.values():
-            record(item, outcome.result, outcome.ending)
-    if verdict.status != PASSED:
-        message = "\n".join([*wording.lines(verdict), *verdict.errors])
-        raise AssertionError(harmless_lines(message).rstrip())
+    failures = []
+    entries = [replace(entry, settings=one) for one in every]
+    for verdict in list(verdicts(entries, Checker(reproducer=reproducer))):
+        for error in verdict.errors.values():
+            if isinstance(error, UsageError):
+                raise error
+        if item:
+            for outcome in verdict.outcomes.values():
+                record(item, outcome.result, outcome.ending)
+        if verdict.status != PASSED:
+            failures += [*wording.lines(verdict), *verdict.errors]
+    if failures:
+        raise AssertionError(harmless_lines("\n".join(failures)).rstrip())
 
 
 def _names(outputs: Sequence[str | int]) -> list[str]:

@@ -1,6 +1,9 @@
 """Version numbers of runtimes, as users write them and as packages carry them."""
 
 import re
+from collections.abc import Mapping
+
+from pytest_edgeconform.errors import UsageError
 
 
 def parse(text: str) -> str:
@@ -23,3 +26,15 @@ def series(version: str) -> str:
 def matches(version: str, asked: str) -> bool:
     """Whether it is the version that was asked for: 2.5.1 is a 2.5, and 2.50.0 is not."""
     return version == asked or version.startswith((f"{asked}.", f"{asked}+"))
+
+
+def each(settings: Mapping[str, object]) -> list[dict[str, object]]:
+    """The settings once for each version that they list, as a list or with commas between."""
+    given = settings.get("version")
+    if isinstance(given, str):
+        given = [part.strip() for part in given.split(",")]
+    if not isinstance(given, list | tuple):
+        return [dict(settings)]
+    if not given:
+        raise UsageError("version is an empty list, so nothing would be checked")
+    return [{**settings, "version": one} for one in dict.fromkeys(given)]

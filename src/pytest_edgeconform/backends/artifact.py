@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pytest_edgeconform.backends.base import Backend, Detailed, Runner, Settings
+from pytest_edgeconform.backends.base import Backend, Dated, Detailed, Runner, Settings
 from pytest_edgeconform.checks.contract import Spec, io_findings, method_findings
 from pytest_edgeconform.checks.coverage import coverage_findings, coverage_notes, listed
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Result
@@ -19,6 +19,9 @@ from pytest_edgeconform.formats.summary import placement
 if TYPE_CHECKING:
     from pytest_edgeconform.checks.compare import Outputs
     from pytest_edgeconform.formats.graph import Array
+
+
+UNKNOWN_VERSION = "profile.unknown-version"
 
 
 class Artifact:
@@ -135,6 +138,8 @@ class Artifact:
         findings = [f for f in profile.findings(self.model) if not self._allowed(f)]
         result = self.static_result("rules", findings)
         result.adapter = profile.title
+        if isinstance(profile, Dated) and profile.unknown:
+            return self._by_running(result, profile.unknown, static, matched)
         if static or not any(self._settled(finding, matched is not None) for finding in findings):
             return result
         # Where each node runs is for ``check_load`` to say, whichever way it ends.
@@ -146,6 +151,34 @@ class Artifact:
             settled.update(proven)
         result.findings = [f for f in findings if f not in settled]
         result.details["settled"] = sorted({finding.rule for finding in settled})
+        return result
+
+    def _by_running(
+        self, result: Result, unknown: str, static: bool, matched: Callable[[], bool] | None
+    ) -> Result:
+        """For a version that no profile knows. ``result`` is what the nearest one predicts."""
+        if static or not self._tried():
+            message = f"no profile knows {unknown}, and its real runtime did not run the file"
+            remedy = (
+                "name the version that you ship with the setting version, or check without "
+                "--static where that runtime can run (see edgeconform doctor)"
+            )
+            result.findings.append(Finding(Kind.UNVERIFIED, UNKNOWN_VERSION, message, remedy))
+            return result
+        result.notes.append(
+            f"no profile knows {unknown}, so its real runtime decided, "
+            "on the samples and on generated inputs"
+        )
+        right = bool(result.findings) and self._really_loads() and matched is not None and matched()
+        # A policy is the user's choice, which no run can lift.
+        settled = [
+            f
+            for f in result.findings
+            if f.rule.endswith(".placement") or (right and f.kind is not Kind.POLICY)
+        ]
+        result.notes += {f"settled by the real runtime: {f.message}": None for f in settled}
+        result.findings = [f for f in result.findings if f not in settled]
+        result.details["settled"] = sorted({UNKNOWN_VERSION, *(f.rule for f in settled)})
         return result
 
     def _allowed(self, finding: Finding) -> bool:
@@ -186,11 +219,15 @@ class Artifact:
         return result
 
     def static_result(self, check: str, findings: list[Finding]) -> Result:
-        return Result(check, self.subject, self.backend.name, Level.STATIC, findings)
+        return self._result(check, Level.STATIC, findings)
+
+    def _result(self, check: str, level: Level | None, findings: list[Finding]) -> Result:
+        version = self.settings.get("version") or ""
+        return Result(check, self.subject, self.backend.name, level, findings, version=version)
 
     def dynamic_result(self, check: str) -> Result:
         """An empty result at the runner's level, or one that holds the runtime's refusal."""
-        result = Result(check, self.subject, self.backend.name)
+        result = self._result(check, None, [])
         try:
             result.level, result.adapter = self.runner.level, self.runner.adapter
         except Refused as refusal:

@@ -38,6 +38,15 @@ class Profile(Protocol):
     def findings(self, model: Model) -> list[Finding]: ...
 
 
+@runtime_checkable
+class Dated(Protocol):
+    """A profile that knows some versions of its runtime, and may be asked about another."""
+
+    #: That other version in words, such as ``version 2.9.0``; empty for one that it knows.
+    @property
+    def unknown(self) -> str: ...
+
+
 class Runner(Protocol):
     """One loaded file. It stays loaded between runs.
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from pytest_edgeconform import versions
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats.graph import Node
 from pytest_edgeconform.names import harmless, harmless_lines
@@ -141,6 +142,13 @@ class Result:
     sha256: str = ""
     #: Facts for reports, in types that JSON can hold.
     details: dict[str, Any] = field(default_factory=dict)
+    #: The version of the backend's runtime that the verdict is for.
+    version: str = ""
+
+    @property
+    def target(self) -> str:
+        """The backend with its version: ``litert-gpu 2.5.1``."""
+        return f"{self.backend} {self.version}".rstrip()
 
     @property
     def passed(self) -> bool:
@@ -157,7 +165,9 @@ class Result:
         else:
             kinds = {finding.kind for finding in self.findings}
             headline = next(text for kind, text in _HEADLINES.items() if kind in kinds)
-        context = ", ".join(part for part in (self.case, self.adapter) if part)
+        said = not self.version or versions.series(self.version) in self.case + self.adapter
+        version = "" if said else f"version {self.version}"
+        context = ", ".join(part for part in (self.case, self.adapter, version) if part)
         title = f"{self.subject} {headline} on {self.backend}" + (context and f" ({context})")
         lines = [harmless(title)]
         for finding in grouped(self.findings):

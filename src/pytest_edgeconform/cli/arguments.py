@@ -29,6 +29,10 @@ def parser() -> ArgumentParser:
     doctor = command("doctor", "show what can be checked, run and lowered on this machine")
     doctor.add_argument("--backend", action="append", help="only this one, which must run")
     _settings(doctor)
+    install = command("install", "download a backend's runtime, and what it needs, to the cache")
+    install.add_argument(
+        "backends", nargs="+", metavar="BACKEND[==VERSION]", help="such as litert-gpu==2.5.1"
+    )
     pin = command("pin", "print the Pin of a model on the Hugging Face hub")
     pin.add_argument("name", metavar="NAME", help="such as timm/resnet18.a1_in1k")
     pin.add_argument("--revision", default="main", help="a branch, tag or commit")

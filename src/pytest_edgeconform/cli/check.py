@@ -56,6 +56,7 @@ def _as_json(verdict: Verdict) -> dict[str, Any]:
     return {
         "path": verdict.entry.path,
         "backend": verdict.entry.backend.name,
+        "version": verdict.entry.version,
         "status": verdict.status,
         "level": verdict.level,
         "note": wording.limits(verdict),

@@ -7,13 +7,14 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
-from pytest_edgeconform import backends
+from pytest_edgeconform import backends, versions
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.cli.output import CONFORMS, UNCHECKED, say
 from pytest_edgeconform.cli.probes import Probe
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.gate.entry import settings_for
 from pytest_edgeconform.params import pairs
+from pytest_edgeconform.profiles import editions
 
 _DISTRIBUTION = "pytest-edgeconform"
 
@@ -28,13 +29,22 @@ def run(args: Namespace) -> int:
     status = CONFORMS
     for backend in chosen:
         say(f"\n{backend.name} (.{backend.format})")
-        probe = Probe(backend, backend.settings(given[backend.name]))
-        try:
-            say(f"  run:   {probe.run()}")
-        except EdgeError as error:
-            say(f"  run:   no; {error}".replace("\n", "\n         "))
-            status = UNCHECKED if args.backend else status
-        say(f"  lower: {'yes; it lowered the probe' if probe.lowered else _packages(backend)}")
+        probes = [
+            Probe(backend, backend.settings(one)) for one in versions.each(given[backend.name])
+        ]
+        for probe in probes:
+            try:
+                say(f"  run:   {probe.run()}")
+            except EdgeError as error:
+                say(f"  run:   no; {error}".replace("\n", "\n         "))
+                status = UNCHECKED if args.backend else status
+        lowered = any(probe.lowered for probe in probes)
+        say(f"  lower: {'yes; it lowered the probe' if lowered else _packages(backend)}")
+        if runtime := backend.runtime:
+            here = ", ".join(runtime.installed(probes[0].settings)) or "none"
+            known = ", ".join(editions.known(runtime.family)) if runtime.family else ""
+            say(f"  {runtime.title}: {here} installed" + (known and f"; profiles for {known}"))
+            say(f"  to add a version: edgeconform install {backend.name}[==VERSION]")
     return status
 
 

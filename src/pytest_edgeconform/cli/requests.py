@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_edgeconform import backends
+from pytest_edgeconform import backends, versions
 from pytest_edgeconform.conformance.evidence import level_named
 from pytest_edgeconform.conformance.policy import FIELDS
 from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
@@ -85,7 +85,7 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
             name=str(path) if len(args.files) > 1 else path.name,
             backend=backend,
             policy=policy_of(backend, vars(args)),
-            settings=shares[backend.name],
+            settings=share,
             data=tuple(args.data or ()),
             method=args.method,
             goldens=goldens,
@@ -103,6 +103,7 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
         )
         for path in dict.fromkeys(args.files)
         for backend in chosen
+        for share in versions.each(shares[backend.name])
     ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pytest_edgeconform.checks.findings import Finding, Kind, Result
 from pytest_edgeconform.conformance import evidence
 from pytest_edgeconform.errors import UsageError
+from pytest_edgeconform.versions import matches, parse
 
 #: The ceiling where none is stated. An output of all zeros has an error of 1, so a file that comes
 #: this near has nothing left of the right answer.
@@ -40,8 +41,17 @@ class KnownFailure:
     op: str = ""
     #: The most places that it covers, so that the same fault in a new place fails.
     count: int | None = None
+    #: The versions of the runtime that have the fault, such as ``["2.3"]``. Default: every one.
+    versions: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        try:
+            for version in self.versions:
+                parse(version)
+        except TypeError, ValueError:
+            raise UsageError(
+                f'the versions of {self} must be a list such as ["2.3"], got {self.versions!r}'
+            ) from None
         if not self.reason.strip():
             raise UsageError(f"the known failure {self.rule or self.match} needs a reason")
         if self.max_error is not None and not 0 < self.max_error < math.inf:
@@ -59,6 +69,9 @@ class KnownFailure:
             and self.precision in (None, precision)
             and (not self.samples or sample in self.samples)
         )
+
+    def holds_on(self, version: str) -> bool:
+        return not self.versions or any(matches(version, parse(one)) for one in self.versions)
 
     def covered(self, faults: Sequence[Finding], text: str) -> list[Finding]:
         """Those of a failure's ``faults`` that this is about. ``text`` is its whole message."""

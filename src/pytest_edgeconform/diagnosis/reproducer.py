@@ -117,6 +117,8 @@ def _command(artifact: Artifact, files: Iterable[Path | str], home: Path) -> str
     for param in backend.run_settings:
         if settings[param.name] != param.default:
             words += ["--set", f"{param.name}={settings[param.name]}"]
+    if settings.get("version"):
+        words += ["--set", f"version={settings['version']}"]
     if artifact.policy.cpu_kernels and not backend.policy.cpu_kernels:
         words.append("--cpu-kernels")
     words += [word for op in artifact.policy.allowed_cpu_ops for word in ("--allow-cpu-op", op)]

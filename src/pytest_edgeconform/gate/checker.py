@@ -187,6 +187,8 @@ def _account(check: Check, result: Result) -> Account:
     sources = (check.name, "load", "audit") if check.runs else (check.name,)
     expected, allowed = [], []
     for known in check.entry.known:
+        if not known.holds_on(result.version):
+            continue
         places = [
             name for name in sources if known.expected_in(backend, name, precision, check.sample)
         ]
@@ -231,4 +233,6 @@ def _unless_absent(check: Check, artifact: Artifact, make: Callable[[], Result])
 def unchecked(entry: Entry, check: str, cause: str, case: str = "") -> Result:
     """The result of a check that could not be made, for summaries and reports."""
     finding = Finding(Kind.UNVERIFIED, "gate.unchecked", cause)
-    return Result(check, entry.name, entry.backend.name, None, [finding], case=case)
+    return Result(
+        check, entry.name, entry.backend.name, None, [finding], case=case, version=entry.version
+    )

@@ -25,7 +25,8 @@ class Entry:
     name: str
     backend: Backend
     policy: Policy
-    #: The backend's settings as given, and the precisions to run in if not its default.
+    #: The backend's settings as given, with one version at most, and the precisions to run in
+    #: if not its default.
     settings: Mapping[str, object] = field(default_factory=dict)
     precisions: Sequence[str] = ()
     data: tuple[Path, ...] = ()
@@ -58,6 +59,12 @@ class Entry:
             self.settings_by_precision()
         except UsageError as error:
             raise UsageError(f"{self.name} on {self.backend.name}: {error}") from None
+
+    @property
+    def version(self) -> str:
+        """That of the runtime which it is checked for."""
+        first, *_ = self.settings_by_precision().values()
+        return first["version"] or ""
 
     @property
     def samples(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from pytest_edgeconform import backends
+from pytest_edgeconform import backends, versions
 from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.checks.findings import Level
 from pytest_edgeconform.conformance.evidence import level_named, strongest
@@ -42,7 +42,10 @@ def load(path: Path, overrides: Overrides) -> list[Entry]:
     entries: list[Entry] = []
     for index, table in enumerate(schema.decode(path)):
         try:
-            entries += _entries(table, path.parent)
+            every = versions.each(table.settings)
+            # A version of the run's own replaces the table's whole list.
+            for settings in every[:1] if "version" in overrides.settings else every:
+                entries += _entries(table, settings, path.parent)
         except EdgeError as error:
             raise UsageError(f"{schema.place_of(path, index)}: {error}") from None
     owners: dict[Path, Entry] = {}
@@ -54,20 +57,26 @@ def load(path: Path, overrides: Overrides) -> list[Entry]:
                 "give each its own, with {stem} in the name"
             )
     wanted = {backends.get(name).name for name in overrides.backends}
-    kept = [_overridden(e, overrides) for e in entries if not wanted or e.backend.name in wanted]
-    compared: dict[tuple[Path, str], list[str]] = {}
+    kept = [
+        _overridden(entry, settings, overrides)
+        for entry in entries
+        if not wanted or entry.backend.name in wanted
+        for settings in versions.each(overrides.settings)
+    ]
+    compared: dict[tuple[Path, str, str], list[str]] = {}
     for entry in kept:
-        methods = compared.setdefault((entry.path, entry.backend.name), [])
+        methods = compared.setdefault((entry.path, entry.backend.name, entry.version), [])
         methods += [entry.method or "forward"] if entry.goldens else []
     # A table with no golden tries every method itself, as it may ask for another precision.
     return [
-        replace(e, elsewhere=compared[e.path, e.backend.name]) if e.goldens else e for e in kept
+        replace(e, elsewhere=compared[e.path, e.backend.name, e.version]) if e.goldens else e
+        for e in kept
     ]
 
 
-def _overridden(entry: Entry, overrides: Overrides) -> Entry:
+def _overridden(entry: Entry, given: Mapping[str, object], overrides: Overrides) -> Entry:
     own = {param.name for param in entry.backend.params}
-    settings = {key: value for key, value in overrides.settings.items() if key in own}
+    settings = {key: value for key, value in given.items() if key in own}
     # A run that was asked to be static, as before a commit, leaves the file's level to a full one.
     own_level = None if overrides.static else entry.require
     return replace(
@@ -80,7 +89,9 @@ def _overridden(entry: Entry, overrides: Overrides) -> Entry:
     )
 
 
-def _entries(table: schema.ArtifactTable, folder: Path) -> Iterator[Entry]:
+def _entries(
+    table: schema.ArtifactTable, settings: Mapping[str, object], folder: Path
+) -> Iterator[Entry]:
     if table.static and table.golden:
         raise UsageError("static = true runs nothing, so its golden would never be compared")
     if not table.golden and (
@@ -102,7 +113,7 @@ def _entries(table: schema.ArtifactTable, folder: Path) -> Iterator[Entry]:
                 name=relative(path, folder),
                 backend=backend,
                 policy=policy,
-                settings=table.settings,
+                settings=settings,
                 precisions=_many(table.precision),
                 data=tuple(expand(folder, _many(table.data), "data", path.stem)),
                 method=table.method,
@@ -174,4 +185,5 @@ def _known(table: schema.KnownFailureTable, backend: str) -> KnownFailure:
         rule=table.rule.lower(),
         op=table.op,
         count=table.count,
+        versions=_many(table.version),
     )

@@ -26,9 +26,9 @@ class Check:
         """What tells it from the other checks of its name on the same file and backend."""
         precision = self.precision if len(self.entry.backend.precisions) > 1 else ""
         profile = self.entry.settings.get("profile") if self.name == "rules" else ""
-        return "-".join(
-            str(part) for part in (self.entry.method, profile, precision, self.sample) if part
-        )
+        version = self.entry.settings.get("version")
+        parts = (version, self.entry.method, profile, precision, self.sample)
+        return "-".join(str(part) for part in parts if part)
 
     @property
     def id(self) -> str:

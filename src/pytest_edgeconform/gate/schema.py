@@ -43,6 +43,7 @@ class KnownFailureTable(Struct):
     match: str = ""
     precision: str = ""
     golden: str = ""
+    version: Texts | None = None
 
 
 class ArtifactTable(Struct):
@@ -72,7 +73,7 @@ class ArtifactTable(Struct):
     audit: bool = False
     static: bool = False
     require: str | None = None
-    settings: dict[str, str | int | float | bool] = field(default_factory=dict)
+    settings: dict[str, str | int | float | bool | list[str]] = field(default_factory=dict)
     known_failures: list[KnownFailureTable] = field(default_factory=list)
 
 

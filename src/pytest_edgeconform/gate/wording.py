@@ -16,6 +16,12 @@ def in_short(verdict: Verdict) -> str:
 
 
 def headline(verdict: Verdict) -> str:
+    version, runtime = verdict.entry.version, verdict.entry.backend.runtime
+    named = version and f" ({runtime.title if runtime else 'version'} {version})"
+    return _statement(verdict) + named
+
+
+def _statement(verdict: Verdict) -> str:
     entry = verdict.entry
     if verdict.status != PASSED:
         return f"{entry.name} {in_short(verdict)} on {entry.backend.name}"

@@ -62,6 +62,12 @@ class VersionedProfile:
         return self.edition.describes(self.version)
 
     @property
+    def unknown(self) -> str:
+        if self.known:
+            return ""
+        return f"version {self.version} (only {', '.join(editions.known(self.family))})"
+
+    @property
     def title(self) -> str:
         basis = ", read and not run" if self.edition.basis == "read" else ""
         return f"{self.name} {self.edition.series}{basis}"

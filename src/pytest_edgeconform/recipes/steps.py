@@ -36,7 +36,7 @@ class Workplace:
 def result_for(variant: Variant, check: str, name: str | None = None, case: str = "") -> Result:
     """An empty result about the program ``name``, or about the whole variant."""
     subject = variant.subject(variant.program(name) if name else None)
-    return Result(check, subject, variant.backend.name, case=case)
+    return Result(check, subject, variant.backend.name, case=case, version=variant.version)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from pytest_edgeconform import backends, signatures
+from pytest_edgeconform import backends, signatures, versions
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.checks.policy import Policy
@@ -46,6 +46,8 @@ class Variant:
     given_settings: Mapping[str, object] = field(default_factory=dict)
     #: Whether stand-in weights were asked for. A recipe that has none keeps its real ones.
     wants_standin: bool = False
+    #: Where the settings list several versions of the runtime, the one that this variant checks.
+    listed_version: object = None
     _called: set[int] = field(default_factory=set, repr=False)
 
     def call[T](self, function: Callable[..., T], *args: Any, **extra: Any) -> T:
@@ -102,8 +104,22 @@ class Variant:
     def code(self) -> CodePin | None:
         return self.value((self.standin or self.recipe).code)
 
+    def _given(self) -> list[dict[str, object]]:
+        return versions.each({**self.value(self.target.settings), **self.given_settings})
+
+    def for_each_version(self) -> list[Variant]:
+        if len(every := self._given()) == 1:
+            return [self]
+        return [replace(self, listed_version=one["version"]) for one in every]
+
+    @cached_property
+    def version(self) -> str:
+        """That of the runtime which it is checked for."""
+        return self.settings()["version"] or ""
+
     def settings(self, program: Program | None = None, precision: str = "") -> dict[str, Any]:
-        given = {**self.value(self.target.settings), **self.given_settings}
+        given = self._given()[0]
+        given |= {"version": self.listed_version} if self.listed_version else {}
         given |= program.settings if program else {}
         return self.backend.settings(given | ({"precision": precision} if precision else {}))
 

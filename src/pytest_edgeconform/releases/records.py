@@ -44,6 +44,8 @@ class Validation(msgspec.Struct, frozen=True):
     recorded: bool
     results: list[Result]
     format_version: int = FORMAT_VERSION
+    #: The versions of the backend's runtime that the files were checked for.
+    runtime_versions: list[str] = []
 
 
 class Staged(msgspec.Struct, frozen=True):

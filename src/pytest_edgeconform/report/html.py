@@ -151,7 +151,7 @@ def _position(used: float) -> float:
 def _placements(records: list[Record]) -> list[Contents]:
     """One for each file. Where the runtime places the nodes, its word replaces the file's."""
     results = (record.result for record in records if "ops" in record.result.details)
-    return list({(r.subject, r.backend): _contents(r) for r in results}.values())
+    return list({(r.subject, r.target): _contents(r) for r in results}.values())
 
 
 def _contents(result: Result) -> Contents:
@@ -164,7 +164,7 @@ def _contents(result: Result) -> Contents:
 def _pictured(records: list[Record]) -> dict[Pair, list[Record]]:
     """A failure shows its own pictures."""
     shown = (r for r in records if r.result.pictures and r.outcome is not Outcome.FAILED)
-    return group(shown, lambda record: (record.result.subject, record.result.backend))
+    return group(shown, lambda record: (record.result.subject, record.result.target))
 
 
 def _plain(value: Any) -> str:

@@ -11,7 +11,7 @@ from pytest_edgeconform.checks.findings import Kind, Level, Measurement
 from pytest_edgeconform.report import text
 from pytest_edgeconform.report.run import Outcome, Record, Run
 
-#: A subject and a backend.
+#: A subject, and a backend with its version.
 Pair = tuple[str, str]
 
 #: Up to this many pairs of a file and a backend, each check with numbers has a line of its own.
@@ -129,7 +129,7 @@ class Summary:
                 for check, cases in group(records, lambda record: record.result.check).items()
             }
             for pair, records in group(
-                run.records, lambda record: (record.result.subject, record.result.backend)
+                run.records, lambda record: (record.result.subject, record.result.target)
             ).items()
         }
 
@@ -174,7 +174,7 @@ class Summary:
         results = (record.result for record in self.run.records if record.result.adapter)
         return [
             Remark(f"{backend}, {level}" if level else backend, adapter)
-            for backend, own in group(results, lambda result: result.backend).items()
+            for backend, own in group(results, lambda result: result.target).items()
             for level, adapter in dict.fromkeys((r.level, r.adapter) for r in own)
         ]
 
@@ -200,7 +200,7 @@ class Summary:
         remarks = []
         for (check, note), pairs in group(noted, lambda pair: (pair[1].check, pair[0])).items():
             subjects = text.some((result.subject for _, result in pairs), 2)
-            backends = text.some((result.backend for _, result in pairs), _MANY)
+            backends = text.some((result.target for _, result in pairs), _MANY)
             cases = text.some((result.case for _, result in pairs), _MANY)
             about = f"{subjects} on {backends}, {check}" + (cases and f" ({cases})")
             remarks.append(Remark(about, note))
@@ -231,4 +231,4 @@ def failure_text(record: Record) -> str:
     result = record.result
     if not result.passed:
         return result.describe()
-    return f"{result.subject} on {result.backend}: see pytest's output for this test"
+    return f"{result.subject} on {result.target}: see pytest's output for this test"

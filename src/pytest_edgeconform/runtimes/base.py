@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable
+from pytest_edgeconform.home import cache_folder
 
 _LOG_LINES = 8
 
@@ -29,8 +30,20 @@ class Runtime(Protocol):
         ...
 
     def install(self, version: str | None) -> str:
-        """Put that version, or else the newest, in the cache, and return its full number."""
+        """Put that version in the cache, unless it is here already, and return its full number.
+
+        With no version, any that is here will do, and otherwise it is the newest.
+        """
         ...
+
+
+def runtimes_folder() -> Path:
+    return cache_folder() / "runtimes"
+
+
+def driver_folder() -> Path:
+    """Where ``edgeconform install`` puts software Vulkan."""
+    return runtimes_folder() / "vulkan"
 
 
 def newest_first(folder: Path) -> list[str]:

@@ -9,8 +9,7 @@ from typing import Any
 
 from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable
-from pytest_edgeconform.home import cache_folder
-from pytest_edgeconform.runtimes.base import newest_first, run_installer, staging
+from pytest_edgeconform.runtimes.base import newest_first, run_installer, runtimes_folder, staging
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,10 @@ class Wheel:
 
         Raises ``Unavailable``, with the command that installs it, where the version is not here.
         """
-        cached = self._folder / version if version else None
+        if version and not self._complete_here(version) and (self._folder / version).is_dir():
+            return self._folder / version
         if version and version == self.own():
-            # The cache has the companions, which the environment may lack.
-            if all(version_in(sys.path, name) for name in self.companions):
-                return None
-            return cached if cached and cached.is_dir() else None
-        if cached and cached.is_dir():
-            return cached
+            return None
         here = self.installed({})
         name, wanted = (f"{self.title} {version}", f"=={version}") if here else (self.title, "")
         only = f" (only {', '.join(here)})" if here else ""
@@ -51,6 +46,10 @@ class Wheel:
         )
 
     def install(self, version: str | None) -> str:
+        here = (one for one in self.installed({}) if not version or versions.matches(one, version))
+        version = next(here, version)
+        if version and (self._complete_here(version) or (self._folder / version).is_dir()):
+            return version
         wanted = self.distribution
         if version:
             wanted += f"=={version}.*" if version == versions.series(version) else f"=={version}"
@@ -63,9 +62,13 @@ class Wheel:
                 partial.rename(self._folder / found)
         return found
 
+    def _complete_here(self, version: str) -> bool:
+        """Whether the environment itself has that version, and all of its companions."""
+        return version == self.own() and all(version_in(sys.path, n) for n in self.companions)
+
     @property
     def _folder(self) -> Path:
-        return cache_folder() / "runtimes" / sys.implementation.cache_tag / self.distribution
+        return runtimes_folder() / sys.implementation.cache_tag / self.distribution
 
 
 def version_in(folders: Iterable[str], distribution: str) -> str | None:

@@ -38,7 +38,8 @@ class Case:
         return [part for part in parts if part]
 
     def __str__(self) -> str:
-        return "-".join(filter(None, (self.variant.backend.name, self.program, *self.label)))
+        target = self.variant.backend.name, str(self.variant.listed_version or "")
+        return "-".join(filter(None, (*target, self.program, *self.label)))
 
 
 type Cases = Callable[[Variant, Options], Iterable[Case]]

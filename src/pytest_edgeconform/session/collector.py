@@ -104,6 +104,7 @@ class Collector:
             caveats=release.caveats,
             recorded=release.recorded,
             results=[replace(result, pictures=[]) for result in results],
+            runtime_versions=list(dict.fromkeys(r.version for r in results if r.version)),
         )
         command = shlex.join(["pytest", *map(str, self.config.invocation_params.args)])
         folder = Path(self.options.out or "", *pair)

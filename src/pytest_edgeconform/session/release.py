@@ -26,7 +26,9 @@ def stage_release(
     # An xdist worker may be on another machine.
     release = staging.stage(build, folder, by_content=hasattr(item.config, "workerinput"))
     suites = suites_of(item.config)
-    offer = Offer(release, suites.required[build.variant], suites.skipped_files(build.variant))
+    offer = Offer(
+        release, suites.required_for_release(build.variant), suites.skipped_files(build.variant)
+    )
     sent(item)["release"] = msgspec.to_builtins(offer, builtin_types=(bytes,))
 
 

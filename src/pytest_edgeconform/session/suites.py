@@ -123,10 +123,12 @@ class Suites:
             ]
             if not names:
                 raise UsageError(f"the recipe {recipe.name} names no backend")
-            self._variants[recipe] = [self._variant(recipe, name) for name in dict.fromkeys(names)]
+            self._variants[recipe] = [
+                v for name in dict.fromkeys(names) for v in self._on(recipe, name)
+            ]
         return self._variants[recipe]
 
-    def _variant(self, recipe: Recipe, name: str) -> Variant:
+    def _on(self, recipe: Recipe, name: str) -> list[Variant]:
         """Each variant takes the choices that it knows; ``unused_options`` finds the rest."""
         backend, options = backends.get(name), self.options
         params = {p.name: options.params[p.name] for p in recipe.params if p.name in options.params}
@@ -134,7 +136,9 @@ class Suites:
             p.name: options.settings[p.name] for p in backend.params if p.name in options.settings
         }
         variant = Variant(recipe, backend, params, settings, options.standin)
-        self._verdicts.introduce(variant)
+        every = variant.for_each_version()
+        for one in every:
+            self._verdicts.introduce(one)
         if variant.prebuilt and options.out:
             raise UsageError(f"{variant} checks a file built earlier, so --edge-out has no use")
         if options.out and variant.caveats and not options.export_only:
@@ -142,7 +146,12 @@ class Suites:
                 f"{variant} cannot be released ({'; '.join(variant.caveats)}); leave out "
                 "--edge-out, or add --edge-export-only to write files that are marked unvalidated"
             )
-        return variant
+        return every
+
+    def required_for_release(self, variant: Variant) -> list[str]:
+        """The tests of every version that is listed, as they share one release."""
+        alike = (v for v in self._variants[variant.recipe] if v.backend is variant.backend)
+        return [test for one in alike for test in self.required.get(one, ())]
 
     def admit(self, items: Sequence[pytest.Item]) -> list[pytest.Item]:
         admitted = []

@@ -12,7 +12,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused, Re
 from pytest_edgeconform.conformance import evidence
 from pytest_edgeconform.conformance.known import Account, KnownFailure, account
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.recipes.steps import Blocked
+from pytest_edgeconform.recipes.steps import Blocked, result_for
 from pytest_edgeconform.recipes.variant import Variant
 from pytest_edgeconform.releases.manifest import declared
 from pytest_edgeconform.session.cases import Case
@@ -88,7 +88,8 @@ class Verdicts:
 
 def _known(case: Case, check: str) -> list[KnownFailure]:
     where = case.variant.backend.name, check, case.precision, case.sample, case.program
-    return [known for known in case.variant.recipe.known_failures if known.expected_in(*where)]
+    listed = case.variant.recipe.known_failures
+    return [k for k in listed if k.expected_in(*where) and k.holds_on(case.variant.version)]
 
 
 def _deciding(item: pytest.Item, own: Result, error: BaseException | None) -> Result:
@@ -107,8 +108,7 @@ def _result(
 ) -> Result:
     """The result of a test that recorded none: a custom test, or one that an error ended."""
     variant = case.variant
-    subject = variant.subject(variant.program(case.program) if case.program else None)
-    result = Result(check, subject, variant.backend.name, case=", ".join(case.label))
+    result = result_for(variant, check, case.program, ", ".join(case.label))
     if report.skipped and not hasattr(report, "wasxfail"):
         result.findings.append(Finding(Kind.UNVERIFIED, "test.skipped", "the test was skipped"))
     elif isinstance(error, Blocked):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from pytest_edgeconform.runtimes.base import driver_folder
+
 #: How to get a driver, for the message that says there is none.
 DRIVER_ADVICE = (
-    "install your GPU's Vulkan driver, or software Vulkan with: "
-    f"micromamba create -y -p {Path(sys.prefix, 'vulkan')} -c conda-forge mesa-lavapipe "
-    "(either also needs the system's libvulkan1)"
+    "install your GPU's Vulkan driver, or software Vulkan with: edgeconform install litert-gpu"
 )
 
 #: Either one replaces the loader's search. Older loaders know only the second.
@@ -34,7 +34,7 @@ def vulkan_env() -> dict[str, str]:
     """The variables for a GPU worker.
 
     The user's own choice of driver stands. Otherwise the loader finds what it finds for any
-    program, and the drivers in the Python environment as well. The runtimes prefer hardware.
+    program, and as well those in the Python environment or the cache. The runtimes prefer hardware.
     """
     env = {
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
@@ -50,7 +50,15 @@ def vulkan_env() -> dict[str, str]:
         env["VK_ADD_DRIVER_FILES"] = os.pathsep.join(added)
         # Older loaders do not read that variable.
         env["XDG_DATA_DIRS"] = os.pathsep.join(map(str, own + _roots("XDG_DATA_DIRS")))
+    if (loader := driver_folder() / "loader").is_dir():
+        searched = filter(None, [os.environ.get("LD_LIBRARY_PATH"), os.path.abspath(loader)])
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(searched)
     return env
+
+
+def has_own_driver() -> bool:
+    """Whether the Python environment or the cache has a driver."""
+    return bool(_own_roots())
 
 
 def driver_found() -> bool:
@@ -89,7 +97,9 @@ def _chosen() -> str:
 
 def _own_roots() -> list[Path]:
     roots = (Path(sys.prefix, "vulkan", "share"), Path(sys.prefix, "share"))
-    return [root for root in roots if _manifests(root)]
+    # Two copies of lavapipe would share one copy of LLVM, so the cache's is only a reserve.
+    cached = [driver_folder().absolute() / "share"]
+    return [r for r in roots if _manifests(r)] or [r for r in cached if _manifests(r)]
 
 
 def _roots(variable: str) -> list[Path]:

@@ -27,7 +27,7 @@ class Probe:
     """Finds out whether ``backend`` can run a file with these ``settings``."""
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
-        self._backend, self._settings = backend, settings
+        self._backend, self.settings = backend, settings
         #: Whether the backend has had to lower the program, and could.
         self.lowered = False
 
@@ -49,7 +49,7 @@ class Probe:
 
     def _answer(self, model: Model) -> str:
         backend = self._backend
-        with closing(Artifact(model, backend, self._settings, backend.policy)) as artifact:
+        with closing(Artifact(model, backend, self.settings, backend.policy)) as artifact:
             (y,), runner = artifact.run([_X]), artifact.runner
         # The answers are whole numbers, which even a quantized program gets to the nearest one.
         if not np.array_equal(np.round(y), _X * _X + _X):
@@ -61,7 +61,7 @@ class Probe:
         try:
             with (
                 progress.step(f"lowering a probe for {name}"),
-                Worker(f"{__name__}:write", name, self._settings, path) as worker,
+                Worker(f"{__name__}:write", name, self.settings, path) as worker,
             ):
                 worker.wait()
         except WorkerError as error:
