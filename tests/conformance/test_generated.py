@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from pytest_edgeconform.backends.onnx import CPU
 from pytest_edgeconform.backends.onnx.runner import OnnxRunner
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.conformance.generated import trial
@@ -46,7 +47,7 @@ def spoil(monkeypatch):
             return [first if self.__dict__.get("plain") else change(first, inputs), *others]
 
         def opened(model):
-            runner = OnnxRunner(model, {"precision": "fp32", "timeout": 60}, Policy(), webgpu=False)
+            runner = OnnxRunner(model, CPU.settings(), Policy(), webgpu=False)
             runner.plain = True
             return runner if model.format == "onnx" else open_plain(model)
 

@@ -19,7 +19,7 @@ from pytest_edgeconform.diagnosis.reproducer import save
 from pytest_edgeconform.diagnosis.shapes import shape_causes
 from pytest_edgeconform.formats.graph import Graph, Tensor
 from pytest_edgeconform.formats.reader import read
-from pytest_edgeconform.profiles.onnx.rules import OnnxProfile
+from pytest_edgeconform.profiles.rule import VersionedProfile
 from tests.diagnosis.vit import PIXELS, causes_of, lowered, vit
 from tests.onnx_backend import models
 
@@ -111,7 +111,7 @@ def test_a_file_that_only_the_cpu_backends_optimizer_gets_wrong_is_the_runtimes_
 def test_rounding_is_blamed_only_where_nothing_says_otherwise(
     tmp_path, monkeypatch, factor, rules, rounding
 ):
-    monkeypatch.setattr(OnnxProfile, "findings", lambda *_: rules)
+    monkeypatch.setattr(VersionedProfile, "findings", lambda *_: rules)
     path, x = (
         models.save(tmp_path, "g (float16[8] x) => (float16[8] y) { y = Neg(x) }"),
         X.astype(np.float16),

@@ -1,7 +1,3 @@
-import json
-import os
-import subprocess
-import sys
 from contextlib import closing
 
 import numpy as np
@@ -10,7 +6,6 @@ import pytest
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import Unavailable, UsageError
-from pytest_edgeconform.formats.onnx import op_table
 from pytest_edgeconform.worker import Worker, WorkerError
 from pytest_edgeconform.worker.vulkan import vulkan_env
 from tests.onnx_backend.models import NESTED, artifact, proto, save
@@ -23,8 +18,8 @@ def one(op, dtype="float"):
     return f"g ({dtype}[2,4] x) => ({dtype}[2,4] y) {{ [it] y = {op} }}"
 
 
-def foreseen(path, backend="onnx"):
-    subject = artifact(path, backend)
+def foreseen(path, backend="onnx", **settings):
+    subject = artifact(path, backend, **settings)
     findings = subject.backend.load_profile(subject.settings).findings(subject.model)
     return [(finding.kind, finding.rule) for finding in findings]
 
@@ -74,7 +69,7 @@ def test_fp16_is_refused_for_a_file_that_would_not_compute_in_it(tmp_path):
 def test_placement_is_never_passed_without_the_runtime(tmp_path):
     unverified = (Kind.UNVERIFIED, "onnx.placement")
     assert foreseen(save(tmp_path, NESTED), "onnx-webgpu") == [unverified]
-    assert foreseen(save(tmp_path, NAN_GUARD), "onnx-webgpu") == [
+    assert foreseen(save(tmp_path, NAN_GUARD), "onnx-webgpu", provider="0.5") == [
         (Kind.FALLBACK, "onnx.cpu-node"),
         unverified,
     ]
@@ -83,7 +78,7 @@ def test_placement_is_never_passed_without_the_runtime(tmp_path):
 def test_no_driver_is_no_verdict(tmp_path, monkeypatch):
     for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
         monkeypatch.setenv(name, str(tmp_path / "none.json"))
-    with pytest.raises(Unavailable, match="mesa-lavapipe"):
+    with pytest.raises(Unavailable, match="Vulkan driver"):
         artifact(save(tmp_path, NESTED), "onnx-webgpu").check_load()
 
 
@@ -148,10 +143,3 @@ def test_work_on_vectors_is_a_fallback_in_the_optimized_graph_too(tmp_path):
     path = save(tmp_path, proto(text, w=np.ones(4)))
     with closing(artifact(path, "onnx-webgpu")) as subject:
         assert {finding.op for finding in subject.check_load().findings} == {"Neg", "Add"}
-
-
-@pytest.mark.gpu
-def test_the_table_of_ops_is_the_installed_runtimes():
-    command = [sys.executable, "-m", "pytest_edgeconform.profiles.onnx.derive"]
-    done = subprocess.run(command, env=os.environ | vulkan_env(), capture_output=True, check=True)
-    assert json.loads(done.stdout) == op_table()

@@ -5,7 +5,6 @@ A node's ``attributes`` hold its own, and ``NAME``, ``DOMAIN``, ``OPSET``, ``IND
 """
 
 import graphlib
-import json
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -50,14 +49,9 @@ def read(path: Path) -> Model:
 
 
 @cache
-def op_table() -> dict[str, Any]:
-    """What ONNX Runtime knows of each op; ``profiles.onnx.derive`` writes and describes it."""
-    table: dict[str, Any] = json.loads(Path(__file__).with_name("onnx_ops.json").read_bytes())
-    return table
-
-
 def op_names() -> Collection[str]:
-    return {op.rpartition(":")[2] for op in op_table()["ops"]}
+    """The ops of ONNX and of ONNX Runtime, as ``tools/probe_onnx.py`` lists them."""
+    return frozenset(Path(__file__).with_name("onnx_ops.txt").read_text().split())
 
 
 class _Undeclared(Tensor):

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from pytest_edgeconform import versions
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
 from pytest_edgeconform.runtimes.wheels import Wheel
 
-RUNTIME = Wheel("ONNX Runtime", "onnxruntime", "onnxruntime", ("onnxruntime-ep-webgpu",))
+PROVIDER = "onnxruntime-ep-webgpu"
+RUNTIME = Wheel("ONNX Runtime", "onnxruntime", "onnxruntime", (PROVIDER,))
 
 _ON_CPU, _ON_WEBGPU = f"{__name__}.runner:open_cpu", f"{__name__}.runner:open_webgpu"
 
@@ -36,6 +38,16 @@ WEBGPU = replace(
     head_start=None,
     vulkan=True,
     bisects={_ON_WEBGPU: f"{__name__}.taps:bisect_webgpu"},
-    profile="pytest_edgeconform.profiles.onnx.rules:webgpu",
+    profile=f"{__name__}.provider:profile",
     policy=Policy(cpu_kernels=False),
+    run_settings=(
+        *CPU.run_settings,
+        Param(
+            "provider",
+            None,
+            f"the version of {PROVIDER} that you ship; default: the installed one",
+            parse=versions.parse,
+            local=True,
+        ),
+    ),
 )

@@ -11,7 +11,7 @@ from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 from pytest_edgeconform.formats.onnx import METHOD, NAME
 from pytest_edgeconform.profiles.onnx.dataflow import value_nodes
-from pytest_edgeconform.profiles.onnx.rules import fallback
+from pytest_edgeconform.profiles.onnx.gpu import fallback
 
 #: On operands of rank 1 at most, these give a result of rank 1 at most.
 _RANK_KEEPERS = ("Gather", "Slice", "Concat", "Cast", "Squeeze", "Add", "Sub", "Mul", "Div")

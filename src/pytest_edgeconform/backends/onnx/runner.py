@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.backends.onnx import RUNTIME, provider
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.errors import FormatError, Unavailable, UsageError, install_hint
@@ -27,19 +28,31 @@ _NOISE = re.compile(
 _NODE_NAME = re.compile(r"(?:Name:|node with name |Node \(|node: )'?([^')\s]+)")
 _SESSION = f"{__package__}.session:Session"
 _ENV = {"OPENBLAS_NUM_THREADS": "1"}  # numpy only carries arrays there.
-#: By timeout, a CPU worker that ``head_start`` has started and nobody has taken.
-_spare: dict[float, Worker] = {}
+#: By version and timeout, a CPU worker that ``head_start`` has started and nobody has taken.
+_spare: dict[tuple[str, float], Worker] = {}
 
 
 @contextmanager
 def head_start(settings: Settings) -> Iterator[None]:
     """Have a worker import the runtime while the caller still reads the file and its goldens."""
-    timeout = settings["timeout"]
-    with Worker(_SESSION, False, env=_ENV, timeout=timeout) as _spare[timeout]:
-        try:
-            yield
-        finally:
-            _spare.pop(timeout, None)
+    key = settings["version"], settings["timeout"]
+    with ExitStack() as stack:
+        # A runtime that is missing is reported by the check that needs it.
+        with suppress(Unavailable):
+            _spare[key] = stack.enter_context(_worker(False, settings))
+            stack.callback(_spare.pop, key, None)
+        yield
+
+
+def _worker(webgpu: bool, settings: Settings) -> Worker:
+    site = RUNTIME.site(settings["version"], "onnx-webgpu" if webgpu else "onnx")
+    env = dict(_ENV)
+    if webgpu:
+        from pytest_edgeconform.worker.vulkan import vulkan_env
+
+        provider.require(settings)
+        env |= vulkan_env()
+    return Worker(_SESSION, webgpu, env=env, timeout=settings["timeout"], site=site)
 
 
 def reason_of(error: Exception) -> str:
@@ -47,19 +60,17 @@ def reason_of(error: Exception) -> str:
     return _NOISE.sub("", str(error)).strip()
 
 
-def start(webgpu: bool, timeout: float) -> Worker:
+def start(webgpu: bool, settings: Settings) -> Worker:
     """A worker that holds a ``session.Session``, with its provider ready and proven."""
-    env = dict(_ENV)
     trouble = "ONNX Runtime does not work here"
     advice = f"reinstall it with: {install_hint('onnxruntime')}"
     if webgpu:
-        from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, vulkan_env
+        from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE
 
-        env |= vulkan_env()
         trouble, advice = "ONNX Runtime's WebGPU provider does not work here", DRIVER_ADVICE
     try:
-        spare = None if webgpu else _spare.pop(timeout, None)
-        return (spare or Worker(_SESSION, webgpu, env=env, timeout=timeout)).wait()
+        spare = None if webgpu else _spare.pop((settings["version"], settings["timeout"]), None)
+        return (spare or _worker(webgpu, settings)).wait()
     except (WorkerError, WorkerDied) as error:
         if isinstance(error, WorkerError) and error.type_name == "ModuleNotFoundError":
             advice = f"install it with: {install_hint('onnxruntime')}"
@@ -84,7 +95,7 @@ class OnnxRunner:
                 "own types; check it at fp32, or convert it to float16"
             )
         self._model = model
-        self._worker = start(webgpu, settings["timeout"])
+        self._worker = start(webgpu, settings)
         self.findings: list[Finding] = []
         #: Where each node runs. Empty on the CPU provider.
         self.details: dict[str, Any] = {}

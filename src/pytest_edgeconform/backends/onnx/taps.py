@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 #: Nodes to a run. Memory holds their outputs and the tensors that later nodes still need.
 _WINDOW = 16
-_TIMEOUT = 600
 #: How many turns of a loop are looked into. Each is as slow as a small model of its own.
 _MAX_TURNS = 64
 
@@ -164,7 +163,7 @@ class _Window(NamedTuple):
 def _windows(model: Model, inputs: Sequence[Array]) -> Iterator[_Window]:
     graph = model.methods[METHOD]
     values = dict(zip(graph.inputs, map(_wide, inputs), strict=True))
-    with start(False, _TIMEOUT) as worker:
+    with start(False, CPU.settings()) as worker:
         yield from _walk(worker, Cutter(model, widen=True), graph, values)
 
 
@@ -265,7 +264,7 @@ def _bisect(
     """The first node that a provider gets wrong, each run of nodes starting from right values."""
     precision = "fp16" if has_halves(model) else "fp32"
     limit = DEFAULT_ERROR[precision] or 0
-    with start(webgpu, settings["timeout"]) as worker:
+    with start(webgpu, settings) as worker:
         for window, values, cutter, _ in _windows(model, inputs):
             if cutter is None:
                 continue

@@ -1,96 +1,84 @@
-"""Holds a file's ops against those that ONNX Runtime and its WebGPU provider have."""
+"""Holds a file's ops against those that ONNX Runtime has, whichever provider runs them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node
-from pytest_edgeconform.formats.onnx import DOMAIN, METHOD, OPSET, declared, op_table
-from pytest_edgeconform.profiles.onnx.dataflow import needed, value_nodes
+from pytest_edgeconform.formats.onnx import DOMAIN, OPSET, declared
+from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.rule import Rule, VersionedProfile
 
-#: Ops that the runtime's optimizers remove or fuse before it places nodes.
-_OPTIMIZED_AWAY = ("Dropout", "QuantizeLinear", "CastLike")
+FAMILY, TITLE = "onnxruntime", "ONNX Runtime profile"
+RUN_IT = "load it in the runtime, by checking without --static"
 
-_RUN_IT = "load it in the runtime, by checking without --static"
+VERSION = Rule(
+    "onnx.version",
+    Kind.UNVERIFIED,
+    "",
+    f"save it at a lower one, or use a newer runtime and {RUN_IT}",
+)
+UNKNOWN_OP = Rule("onnx.unknown-op", Kind.REFUSED, "", "export at an opset that has it")
+CUSTOM_OP = Rule(
+    "onnx.custom-op",
+    Kind.UNVERIFIED,
+    "",
+    "replace it with standard ops; it loads only beside its own custom-op library",
+)
+NO_KERNEL = Rule(
+    "onnx.no-kernel", Kind.UNVERIFIED, "", f"to see if the runtime does without one, {RUN_IT}"
+)
 
-
-def fallback(op: str) -> Finding:
-    """The finding for a node on the CPU, whether foreseen here or seen in the runtime."""
-    if op in op_table()["webgpu"]:
-        reason = "the WebGPU provider does not take it at this opset, or with these types or inputs"
-    else:
-        reason = "the WebGPU provider has no kernel for it"
-    remedy = "rewrite it in ops that the provider has, or list it in allowed_cpu_ops"
-    rewrite = ""
-    if op == "IsNaN":
-        remedy = (
-            "list it in allowed_cpu_ops, or if it is the one that the exporter adds to a masked "
-            "scaled_dot_product_attention, write the attention as matmuls and a softmax"
-        )
-        rewrite = "explicit_attention"
-    message = f"{op} runs on the CPU: {reason}"
-    return Finding(Kind.FALLBACK, "onnx.cpu-node", message, remedy, rewrite, op)
-
-
-@dataclass(frozen=True)
-class OnnxProfile:
-    webgpu: bool
-
-    @property
-    def title(self) -> str:
-        return f"ONNX Runtime profile {op_table()['version']}"
-
-    def findings(self, model: Model) -> list[Finding]:
-        findings = list(_versions(model))
-        for node in model.nodes():
-            if finding := _op_finding(node, model):
-                findings.append(finding.at(node))
-        return findings + (list(_placement(model)) if self.webgpu else [])
+#: An edition's facts: the newest ``opset`` and ``ir_version``, and the table of ``ops``.
+type Core = Mapping[str, Any]
 
 
-def cpu(settings: Mapping[str, Any]) -> OnnxProfile:
-    return OnnxProfile(webgpu=False)
+def cpu(settings: Mapping[str, Any]) -> VersionedProfile:
+    return VersionedProfile(TITLE, FAMILY, settings["version"], search)
 
 
-def webgpu(settings: Mapping[str, Any]) -> OnnxProfile:
-    return OnnxProfile(webgpu=True)
+def search(model: Model, edition: Edition) -> Iterator[Finding]:
+    yield from version_findings(model, edition.facts)
+    for node in model.nodes():
+        if finding := op_finding(node, model, edition.facts):
+            yield finding
 
 
-def _versions(model: Model) -> Iterator[Finding]:
+def version_findings(model: Model, core: Core) -> Iterator[Finding]:
     for key, name in (("opset", "opset"), ("ir_version", "IR version")):
-        if (model.details[key] or 0) > op_table()[key]:
-            message = f"its {name} is {model.details[key]}; this runtime reads up to "
-            remedy = f"save it with a lower {name}, or use a newer runtime and {_RUN_IT}"
-            yield Finding(Kind.UNVERIFIED, "onnx.version", f"{message}{op_table()[key]}", remedy)
+        if (model.details[key] or 0) > core[key]:
+            found = f"its {name} is {model.details[key]}; this runtime reads up to {core[key]}"
+            yield VERSION.finding(found)
 
 
-def _support(node: Node) -> list[Any]:
-    """The table's entry for the node's opset, or ``[None]`` where the op is not defined there."""
-    versions = op_table()["ops"].get(f"{node.attributes[DOMAIN]}:{node.op}", ())
+def definition(node: Node, core: Core) -> list[Any]:
+    """The table's entry at the node's opset: since when it holds, and how the CPU runs the op.
+
+    It is ``[0, None]`` where the op is not defined.
+    """
+    versions = core["ops"].get(f"{node.attributes[DOMAIN]}:{node.op}", ())
     # The runtime gives its own domains their newest opset if the file imports none.
-    opset = node.attributes[OPSET] or op_table()["opset"]
-    return next((entry for since, *entry in reversed(versions) if since <= opset), [None])
+    opset = node.attributes[OPSET] or core["opset"]
+    return next((entry for entry in reversed(versions) if entry[0] <= opset), [0, None])
 
 
-def _op_finding(node: Node, model: Model) -> Finding | None:
+def op_finding(node: Node, model: Model, core: Core) -> Finding | None:
+    """Why the CPU provider may not take the node."""
     domain, opset = node.attributes[DOMAIN], node.attributes[OPSET]
     calls_function = any(graph.name in model.details["functions"] for graph in node.subgraphs)
-    support, *types = _support(node)
+    _, support, *types = definition(node, core)
     if calls_function or support == "function":
         return None
     if support == "kernel":
         return _type_finding(node, *types) if types else None
     if domain:
-        message = f"{node.op} (domain {domain}) is not an op of ONNX Runtime"
-        remedy = "replace it with standard ops; it loads only beside its own custom-op library"
-        return Finding(Kind.UNVERIFIED, "onnx.custom-op", message, remedy)
-    if (opset or 0) > op_table()["opset"]:
+        return CUSTOM_OP.at(node, f"(domain {domain}) is not an op of ONNX Runtime")
+    if (opset or 0) > core["opset"]:
         return None  # The finding on the version covers it.
     if support is None:
-        message = f"{node.op} is not an op of opset {opset}"
-        return Finding(Kind.REFUSED, "onnx.unknown-op", message, "export at an opset that has it")
-    return _no_kernel(f"{node.op} at opset {opset}", "export at another opset")
+        return UNKNOWN_OP.at(node, f"is not an op of opset {opset}")
+    return _no_kernel(node, f"at opset {opset}", "export at another opset")
 
 
 def _type_finding(node: Node, position: int, types: str) -> Finding | None:
@@ -101,21 +89,9 @@ def _type_finding(node: Node, position: int, types: str) -> Finding | None:
     spellings = {tensor.dtype.replace("_", ""), tensor.dtype.replace("float16", "float32")}
     if spellings.intersection(types.split()):
         return None
-    return _no_kernel(f"{node.op} on {tensor.dtype}", f"cast to one of: {types}")
+    return _no_kernel(node, f"on {tensor.dtype}", f"cast to one of: {types}")
 
 
-def _no_kernel(what: str, advice: str) -> Finding:
-    message = f"ONNX Runtime's CPU provider has no kernel for {what}"
-    remedy = f"{advice}; to see if the runtime does without one, {_RUN_IT}"
-    return Finding(Kind.UNVERIFIED, "onnx.no-kernel", message, remedy)
-
-
-def _placement(model: Model) -> Iterator[Finding]:
-    graph = model.methods[METHOD]
-    varying = value_nodes(graph)
-    for node in needed(graph, graph.outputs):
-        on_gpu = node.op in op_table()["webgpu"] or node.op in _OPTIMIZED_AWAY
-        if node in varying and not on_gpu and _support(node)[0] == "kernel":
-            yield fallback(node.op).at(node)
-    message = "only the runtime knows which nodes its WebGPU provider takes"
-    yield Finding(Kind.UNVERIFIED, "onnx.placement", message, _RUN_IT)
+def _no_kernel(node: Node, form: str, advice: str) -> Finding:
+    found = NO_KERNEL.finding(f"ONNX Runtime's CPU provider has no kernel for {node.op} {form}")
+    return replace(found, remedy=f"{advice}; {found.remedy}").at(node)
