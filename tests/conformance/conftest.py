@@ -2,8 +2,9 @@ import pytest
 
 from pytest_edgeconform.session import RUNNING
 from tests.gate.fixtures import edgeconform, repo
+from tests.plugin.project import project
 
-__all__ = ["edgeconform", "repo"]
+__all__ = ["edgeconform", "project", "repo"]
 
 
 @pytest.fixture(autouse=True)
