@@ -21,6 +21,8 @@ _BUILT_IN = {
     "litert-cpu": "litert:CPU",
     "onnx": "onnx:CPU",
     "onnx-webgpu": "onnx:WEBGPU",
+    "onnx-web": "web:ONNX",
+    "litert-web": "web:LITERT",
 }
 
 

@@ -12,13 +12,18 @@ from typing import Any
 from pytest_edgeconform.worker.channel import Channel, encode
 
 
+def kill_group_on_close(end: int, group: int) -> None:
+    """On Linux, have the kernel kill a process group when this pipe's other end is closed."""
+    if sys.platform == "linux":
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _die_with_parent(lifeline: int) -> None:
     """Kill this process group when the pipe that only the parent holds open is closed."""
-    if sys.platform == "linux":
-        # The kernel sends this one itself, so it also ends native code that holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    # The kernel sends this one itself, so it also ends native code that holds the GIL.
+    kill_group_on_close(lifeline, os.getpid())
 
     def watch() -> None:
         os.read(lifeline, 1)

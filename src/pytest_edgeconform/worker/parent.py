@@ -58,7 +58,7 @@ class Worker:
             # The worker imports numpy before it reads its request.
             paths = filter(None, [*first, os.environ.get("PYTHONPATH")])
             env = {**(env or {}), "PYTHONPATH": os.pathsep.join(paths)}
-        self._name, self._timeout = target.rpartition(":")[2], timeout
+        self._name, self.timeout = target.rpartition(":")[2], timeout
         self._built = False
         self._failure: EdgeError | None = None
         self._last_log = ""
@@ -133,11 +133,11 @@ class Worker:
 
     @contextmanager
     def _exchange(self, doing: str) -> Iterator[None]:
-        self._channel.deadline = time.monotonic() + self._timeout
+        self._channel.deadline = time.monotonic() + self.timeout
         try:
             yield
         except TimeoutError:
-            raise self._died(f"was stopped after {self._timeout:g} s {doing}") from None
+            raise self._died(f"was stopped after {self.timeout:g} s {doing}") from None
         except EOFError, ConnectionError:
             # The channel closes a moment before the exit status is set.
             with suppress(subprocess.TimeoutExpired):

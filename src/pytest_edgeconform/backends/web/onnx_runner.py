@@ -1,0 +1,103 @@
+"""Runs an ``.onnx`` file in ONNX Runtime Web."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.backends.onnx import placement
+from pytest_edgeconform.backends.onnx.runner import _NODE_NAME, reason_of
+from pytest_edgeconform.backends.web import ONNX_RUNTIME
+from pytest_edgeconform.backends.web.runner import WebRunner
+from pytest_edgeconform.backends.web.tab import Library, Reply
+from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.errors import Unavailable, UsageError
+from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.formats.onnx import NAME, has_halves
+
+if TYPE_CHECKING:
+    from pytest_edgeconform.formats.graph import Array
+
+_EXPORTS = {"jsep": ".", "webgpu": "./webgpu"}
+_PLACEMENT = re.compile(r"VerifyEachNodeIsAssignedToAnEp\] +(.*?)(?:\x1b\[m)?$", re.DOTALL)
+_PROVIDER = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
+_NODE = re.compile(r"(\S+) \((.*)\)", re.DOTALL)
+_STATUS = re.compile(r"^.*?ERROR_CODE: \d+, ERROR_MESSAGE: ")
+
+
+class OnnxWebRunner(WebRunner):
+    def __init__(self, model: Model, settings: Settings, policy: Policy) -> None:
+        if settings["precision"] == "fp16" and not has_halves(model):
+            raise UsageError(
+                f"{model.path.name} has no float16 tensor, and ONNX Runtime Web computes in a "
+                "file's own types; check it at fp32, or convert it to float16"
+            )
+        package, build = ONNX_RUNTIME.package(settings, "onnx-web"), settings["build"]
+        title = f"{ONNX_RUNTIME.title} {package.version} ({build})"
+        super().__init__(model, settings, Library("onnx.js", package, _EXPORTS[build]), title)
+        try:
+            if settings["precision"] == "fp16" or has_halves(model):
+                self.require_fp16(f"{model.path.name} computes in float16")
+            data = {f"data{index}": path for index, path in enumerate(model.data_files)}
+            places = [
+                {"data": name, "path": path.relative_to(model.path.parent).as_posix()}
+                for name, path in data.items()
+            ]
+            self._place(self.load({"externalData": places}, {"model": model.path, **data}), policy)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
+        graph = self.model.methods[method]
+        for tensor in graph.outputs:
+            if tensor.dtype in ("sequence", "map", "optional", "sparse_tensor"):
+                raise UsageError(f"output {tensor.name} is a {tensor.dtype}; only tensors compare")
+        for tensor in (*graph.inputs, *graph.outputs):
+            if tensor.dtype in ("int4", "uint4"):
+                raise Unavailable(f"{tensor.name} is {tensor.dtype}, which a page is not passed")
+        names = {"inputs": graph.inputs, "outputs": graph.outputs}
+        return self.evaluate({k: [t.name for t in side] for k, side in names.items()}, inputs)
+
+    def refusal(self, action: str, reply: Reply) -> list[Finding]:
+        reason = reason_of(Exception(_STATUS.sub("", reply.error or "")))
+        finding = Finding(
+            Kind.REFUSED, f"onnx.{action}", f"ONNX Runtime Web cannot {action} it: {reason}"
+        )
+        names = _NODE_NAME.findall(reason)
+        blamed = [node for node in self.model.nodes() if node.attributes[NAME] in names]
+        return [finding.at(node) for node in blamed[:1]] or [finding]
+
+    def _place(self, loaded: Reply, policy: Policy) -> None:
+        assigned = assignments(self.model, [text for _, text in loaded.console])
+        if assigned is None:
+            message = "ONNX Runtime Web did not log where it placed the nodes"
+            self.findings.append(Finding(Kind.UNVERIFIED, "web.placement-unknown", message))
+            return
+        placed = placement.placement(self.model, assigned)
+        self.findings += placement.fallbacks(placed, policy)
+        self.details |= placement.details(placed)
+        count = Counter(entry.place for entry in placed)
+        self.adapter += f"; nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU"
+        if count["shape"]:
+            self.adapter += f", {count['shape']} more there that only work out shapes"
+
+
+def assignments(model: Model, lines: Sequence[str]) -> list[tuple[str, str, bool]] | None:
+    """Each node's name and op, and whether it is on the GPU, from a session's verbose log.
+
+    Where one provider has every node the log names none, and the file's own nodes stand in.
+    """
+    said = [found[1] for line in lines if (found := _PLACEMENT.search(line))]
+    assigned, on_gpu = [], False
+    for line in said:
+        if provider := _PROVIDER.match(line):
+            on_gpu = provider[2] != "CPUExecutionProvider"
+            if provider[1] == "All nodes":
+                nodes = (node for node in model.nodes() if node.op != "Constant")
+                return [(node.attributes[NAME], node.op, on_gpu) for node in nodes]
+        elif (node := _NODE.fullmatch(line)) and not node[1].startswith("Memcpy"):
+            assigned.append((node[2], node[1], on_gpu))
+    return assigned if said else None
