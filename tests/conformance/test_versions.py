@@ -25,7 +25,7 @@ class Toy:
     title, family = "Toy", "toy"
 
     def installed(self, settings):
-        return ["2.0.1", "1.0.2", "3.0.0", "4.0.0"]
+        return ["2.0.1", "1.0.2", "3.0.0", "4.0.0", "5.0.0"]
 
 
 @pytest.fixture
@@ -47,8 +47,10 @@ def toy(monkeypatch, tmp_path):
 
     def open_toy(self, model, settings, policy):
         runner = open_really(CPU, model, CPU.settings(), CPU.policy)
-        if self is backend and settings["version"] in FAULTY:
-            run = runner.run
+        run = runner.run
+        if settings["version"] == "5.0.0":
+            runner.run = lambda x, m: [y * (1 if (x[0] == X).all() else 2) for y in run(x, m)]
+        if settings["version"] in FAULTY:
             runner.run = lambda *given: [2 * output for output in run(*given)]
         return runner
 
@@ -96,6 +98,13 @@ def test_on_an_unknown_version_the_real_runtime_decides(check, edgeconform, give
     assert status == 0, edgeconform.out
     assert "no profile knows version 3.0.0" in edgeconform.out
     assert check("--set=version=4.0", *given) == 1
+
+
+def test_on_an_unknown_version_one_golden_is_not_enough(check, edgeconform):
+    """5.0 is wrong only on values that the golden does not have."""
+    assert check("--golden=relu.npz", "--set=version=5.0", "--no-repeat") == 1
+    assert "passed      golden" in edgeconform.out
+    assert "FAILED      generated" in edgeconform.out
 
 
 def test_rules_alone_cannot_pass_an_unknown_version(check, edgeconform):

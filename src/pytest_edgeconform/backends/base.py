@@ -249,6 +249,11 @@ class Backend:
         profile: Profile = self._load(self.profile, "checking", self.run_extra)(settings)
         return profile
 
+    def unprofiled(self, settings: Settings) -> bool:
+        """Whether the settings name a version of the runtime that its profile does not know."""
+        profile = self.load_profile(settings)
+        return isinstance(profile, Dated) and bool(profile.unknown)
+
     def load_lowerer(self) -> Lowerer:
         lowerer: Lowerer = self._load(self.lowerer, "lowering", self.lower_extra)
         return lowerer

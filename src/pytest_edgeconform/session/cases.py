@@ -124,7 +124,8 @@ def generations(variant: Variant, options: Options) -> Iterator[Case]:
     """Where the samples may leave something untried. An export already needs two of each size."""
     for case in loads(variant, options):
         program = variant.program(case.program)
-        if program.prebuilt or any(spec.dtype == "bool" for spec in specs(program.inputs).values()):
+        flags = any(spec.dtype == "bool" for spec in specs(program.inputs).values())
+        if program.prebuilt or flags or variant.backend.unprofiled(variant.settings()):
             yield case
 
 

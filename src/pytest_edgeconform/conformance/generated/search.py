@@ -49,10 +49,15 @@ class Case:
 
 
 class Search:
-    """Tries inputs through ``run``. ``samples`` are the user's own, which need no second run."""
+    """Tries inputs through ``run``. ``samples`` are the user's own, which need no second run.
 
-    def __init__(self, model: Model, graph: Graph, samples: Sequence[Sequence[Array]]) -> None:
-        self._model, self._graph, self._samples = model, graph, samples
+    With ``fresh``, other values are tried at the first sample's sizes too.
+    """
+
+    def __init__(
+        self, model: Model, graph: Graph, samples: Sequence[Sequence[Array]], fresh: bool = False
+    ) -> None:
+        self._model, self._graph, self._samples, self._fresh = model, graph, samples, fresh
         self._dimensions = Dimensions(graph)
         self._tried: dict[Shapes, Case] = {}
         self._run: Callable[[Sequence[Array]], list[Array]]
@@ -66,13 +71,16 @@ class Search:
     @property
     def needed(self) -> bool:
         """Whether the samples leave anything untried."""
-        return not self._samples or bool(self._unvaried() or self._flags())
+        return self._fresh or not self._samples or bool(self._unvaried() or self._flags())
 
     def explore(self, run: Callable[[Sequence[Array]], list[Array]]) -> None:
         self._run = run
         like = self._samples[0] if self._samples else self._begin()
         if like is None:
             return
+        if self._fresh and self._samples:
+            case = self._at(tuple(array.shape for array in like), None)
+            self.cases += [] if case.refusal else [case]
         base, varied = self._dimensions.of(like), set[str]()
         for name in self._unvaried():
             if name not in varied:

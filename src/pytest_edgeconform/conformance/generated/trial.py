@@ -47,7 +47,9 @@ class Trial:
     def run(self, graph: Graph) -> None:
         own = [step for step in self._steps if step.method == graph.name]
         samples = [step.inputs for step in own]
-        search = Search(self._artifact.model, graph, samples)
+        # With no rules to go by, the samples' values alone are too little.
+        fresh = self._artifact.backend.unprofiled(self._artifact.settings)
+        search = Search(self._artifact.model, graph, samples, fresh)
         if not self._loads or not search.needed:
             return
         if tensor := unsupported(graph):
@@ -62,7 +64,7 @@ class Trial:
             if kernels := self._explore(search, graph, opened):
                 cases = self._against_kernels(kernels, artifact, graph, names, search.cases)
             else:
-                search = Search(artifact.model, graph, samples)
+                search = Search(artifact.model, graph, samples, fresh)
                 search.explore(run)
                 cases = search.cases
             self.ran |= {graph.name} if cases else set()
@@ -72,9 +74,9 @@ class Trial:
             self.result.findings += _frozen_outputs(graph, names, own, search.cases)
             if self.result.passed and graph.name in self._with_model and not self._terms.basis:
                 self._against_model(self._with_model[graph.name], artifact, graph, cases)
-            elif self.result.passed and samples and cases:
+            elif self.result.passed and samples and cases and cases[-1].label:
                 self.result.notes.append(
-                    f"it also ran {cases[0].label}, where nothing says what the model gives; "
+                    f"it also ran {next(c.label for c in cases if c.label)}, where nothing says what the model gives; "
                     "a golden for that would show a size or a branch that was traced in"
                 )
         if search.cases and not samples:
