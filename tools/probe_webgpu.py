@@ -23,6 +23,7 @@ import numpy as np
 
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU, webgpu_runner
+from pytest_edgeconform.backends.executorch.runtime import RUNNER_VARIABLE
 from pytest_edgeconform.checks.findings import Finding, Kind, Level
 from pytest_edgeconform.conformance.judge import compare_once
 from pytest_edgeconform.conformance.scenario import Terms
@@ -84,7 +85,7 @@ def _try(folder: Path, verdicts: dict[str, str], patterns: list[str], again: boo
 
     with closing(_artifact(webgpu_runner.KNOWN_ANSWER)) as known:
         if known.runner.level is not Level.RUNTIME:
-            sys.exit(f"name an executor_runner in {webgpu_runner.RUNNER_VARIABLE}")
+            sys.exit(f"name an executor_runner in {RUNNER_VARIABLE}")
     for line in PROBES.read_text().splitlines():
         name, *parts = line.split("; ")
         if not parts or (name in verdicts and not again):

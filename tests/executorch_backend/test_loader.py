@@ -8,12 +8,13 @@ from executorch.exir import schema
 from executorch.exir._serialize._program import deserialize_pte_binary, serialize_pte_binary
 
 from pytest_edgeconform.backends.executorch import WEBGPU, loader
-from pytest_edgeconform.backends.executorch.webgpu_runner import KNOWN_ANSWER, RUNNER_VARIABLE
+from pytest_edgeconform.backends.executorch.runtime import RUNNER_VARIABLE, RUNTIME
+from pytest_edgeconform.backends.executorch.webgpu_runner import KNOWN_ANSWER
 from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats import pte
-from pytest_edgeconform.profiles.executorch import program_findings
+from pytest_edgeconform.profiles.executorch import kernels
 from pytest_edgeconform.worker import Worker
 from tools.sweep_pte import passing, program_size
 
@@ -50,7 +51,7 @@ def unused(value):
 
 def ask(path):
     """Puts ``path`` to the loader, though the reader may not take it."""
-    with loader.asking(replace(pte.read(KNOWN_ANSWER), path=path)):
+    with loader.asking(replace(pte.read(KNOWN_ANSWER), path=path), RUNTIME.own()):
         pass
 
 
@@ -72,7 +73,7 @@ def test_the_reader_refuses_what_the_loader_does(edited, change, message):
 
 def test_a_shape_with_no_bound_is_refused(edited):
     model = pte.read(edited(tensor(shape_dynamism=schema.TensorShapeDynamism.DYNAMIC_UNBOUND)))
-    rules = [finding.rule for finding in program_findings(model, ["VulkanBackend"])]
+    rules = [finding.rule for finding in kernels("1.5", ["VulkanBackend"]).findings(model)]
     assert rules == ["executorch.unbounded-shape"]
     with pytest.raises(Refused, match="Fully dynamic tensor shapes") as caught:
         WEBGPU.open(model, WEBGPU.settings(), WEBGPU.policy)
@@ -91,7 +92,7 @@ def test_the_loader_takes_every_flipped_bit_that_the_static_check_passes(tmp_pat
     bits = random.Random(0).sample(range(8 * program_size(HEALTHY)), 1500)
     passed = 0
     for _, model in passing(HEALTHY, bits, tmp_path):
-        with loader.asking(model):
+        with loader.asking(model, RUNTIME.own()):
             passed += 1
     assert 0 < passed < len(bits)
 
@@ -105,16 +106,16 @@ def test_the_payload_is_verified_too(tmp_path):
 
 def test_one_worker_serves_every_file_and_is_replaced_if_it_ends():
     ask(KNOWN_ANSWER)
-    (first,) = loader._idle
+    first = loader._idle[None]
     ask(KNOWN_ANSWER)
-    assert loader._idle == [first]
+    assert loader._idle[None] is first
     first.close()
     ask(KNOWN_ANSWER)
-    assert loader._idle[0].pid != first.pid
+    assert loader._idle[None].pid != first.pid
 
 
 def test_bindings_that_do_not_import_are_a_warning(monkeypatch):
-    monkeypatch.setattr(loader, "_idle", [Worker("absent:Host")])
+    monkeypatch.setattr(loader, "_idle", {None: Worker("absent:Host")})
     with pytest.warns(RuntimeWarning, match="loader is not asked"):
         ask(KNOWN_ANSWER)
 

@@ -3,7 +3,11 @@
 import gc
 import inspect
 import logging
+from contextlib import nullcontext
 from dataclasses import replace
+from hashlib import sha256
+from importlib.metadata import version
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -18,9 +22,12 @@ from torch import fx, nn
 from torch._subclasses import FakeTensorMode
 
 from pytest_edgeconform import backends
-from pytest_edgeconform.backends.executorch import vulkan_lowering
+from pytest_edgeconform.backends.executorch import lowering, shortcuts, vulkan_lowering
 from pytest_edgeconform.checks.coverage import coverage_findings
 from pytest_edgeconform.checks.findings import Refused
+from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.recipes.variant import Variant
+from suites.sam2.recipe import recipe as sam2
 from tests.executorch_backend.cases import FAMILIES, MAP, X
 from tests.executorch_backend.programs import Fn, Table, export, lower, randn
 
@@ -52,6 +59,24 @@ def test_webgpu_bytes_are_those_of_stock_lowering(tmp_path):
 def test_cpu_bytes_are_those_of_stock_lowering(table, backend):
     module, model = table("movement", backend)
     assert model.path.read_bytes() == stock(module, module.inputs, backend)
+
+
+def test_sam2_bytes_are_those_of_stock_lowering():
+    with Build(Variant(sam2, backends.get("webgpu"))) as build:
+        build.files.start(build.variant.programs)
+        for name in build.variant.programs:
+            program = build.modules.exported(name)
+            edge = to_edge_transform_and_lower(program, partitioner=[WebGPUPartitioner()])
+            assert sha256(edge.to_executorch().buffer).hexdigest() == build.files.sha256(name)
+
+
+@pytest.mark.parametrize(("tested", "asked"), [(True, True), (True, False), (False, True)])
+def test_shortcuts_need_a_tested_release_and_the_setting(tmp_path, monkeypatch, tested, asked):
+    here = tuple(version(name).partition("+")[0] for name in ("executorch", "torch"))
+    monkeypatch.setattr(lowering, "TESTED_WITH_SHORTCUTS", {here} if tested else set())
+    monkeypatch.setattr(shortcuts, "shortcuts", taken := Mock(return_value=nullcontext()))
+    lower(tmp_path / "net.pte", nn.ReLU(), [X], "portable", shortcuts=asked)
+    assert taken.called is (tested and asked)
 
 
 def test_bytes_with_dynamic_sizes_and_another_layout(tmp_path):

@@ -29,11 +29,12 @@ from pytest_edgeconform import backends
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU
 from pytest_edgeconform.backends.executorch.reference import ReferenceRunner
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.checks.coverage import coverage_findings
 from pytest_edgeconform.errors import EdgeError, FormatError
 from pytest_edgeconform.formats import flatbuffer, pte_ops, reader, summary
 from pytest_edgeconform.formats import xnnpack as our_xnnpack
-from pytest_edgeconform.profiles.executorch import program_findings
+from pytest_edgeconform.profiles.executorch import kernels
 from tests.executorch_backend.cases import X
 from tests.executorch_backend.programs import Fn, arrays, assert_close, eager, export, lower
 from tests.formats.hub_cache import cached
@@ -133,7 +134,7 @@ def test_the_xnnpack_table_follows_the_schema():
 def test_the_table_of_kernels_is_that_of_the_installed_runtime():
     from executorch.extension.pybindings.portable_lib import _get_operator_names
 
-    assert set(_get_operator_names()) <= pte_ops.stock_kernels()
+    assert set(_get_operator_names()) <= set(kernels(RUNTIME.own(), ()).edition.facts["kernels"])
     assert pte_ops.spelling("aten::add.out") == "aten.add.Tensor"
     assert pte_ops.spelling("acme::blur.out") == "acme.blur.default"
 
@@ -170,7 +171,7 @@ def test_a_payload_of_another_delegate_is_opaque(table, edited):
 
 def test_an_xnnpack_node_of_an_unknown_kind_is_unverified(monkeypatch):
     monkeypatch.delitem(our_xnnpack._NODES, 48)
-    found = program_findings(reader.read(NEWER), ["VulkanBackend", "XnnpackBackend"])
+    found = kernels("1.6", ["VulkanBackend", "XnnpackBackend"]).findings(reader.read(NEWER))
     assert [finding.rule for finding in found] == ["executorch.xnnpack-node"]
 
 

@@ -9,17 +9,18 @@ from torch import nn
 
 from pytest_edgeconform.backends.executorch.reference import ReferenceRunner, calls, method
 from pytest_edgeconform.backends.executorch.reference.payload import Payload
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats import pte
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.pte import Jump
+from pytest_edgeconform.profiles import editions
 from pytest_edgeconform.profiles.webgpu import OPS
 from tests.executorch_backend import quantized_cases
 from tests.executorch_backend.cases import FAMILIES
 from tests.executorch_backend.programs import Fn, Table, arrays, assert_close, eager, lower, randn
 
-TRAINING = {"adamw_step", "fused_ce", "linear_dW", "linear_q4gsw_backward", "q4gsw_requant"}
 CASES = [(family, name) for family, cases in FAMILIES.items() for name in cases]
 X = randn(2, 3)
 
@@ -153,8 +154,8 @@ def test_sizes_are_worked_out_at_run_time(sized, sizes):
 def test_every_inference_op_of_the_runtime_is_compared_above(table, quantized, cached, sized):
     models = [*(table(family)[1] for family in FAMILIES), quantized[1], cached, sized]
     met = {node.op for model in models for d in model.delegates() for node in d.graph.nodes}
-    left = OPS.keys() - met - BY_HAND.keys()
-    assert left == {f"et_vk.{name}.default" for name in TRAINING}
+    registered = editions.nearest("executorch", RUNTIME.own()).facts["webgpu_ops"]
+    assert (OPS.keys() & set(registered)) - met - BY_HAND.keys() == set()
 
 
 @pytest.mark.parametrize("family", ["elementwise", "movement", "layers"])
@@ -188,7 +189,7 @@ def test_a_loop_with_no_end_is_an_error(monkeypatch):
     monkeypatch.setattr(method, "MAX_LOOPS", 10)
     never = Tensor("", "bool", (), details={"scalar": True, "value": False})
     with pytest.raises(FormatError, match="loops more than 10 times"):
-        method.Method(Graph("forward", (), (), (), {"steps": (Jump(never, 0),)})).run([])
+        method.Method(Graph("forward", (), (), (), {"steps": (Jump(never, 0),)}), None).run([])
 
 
 def test_a_changed_weight_changes_the_result(table, tmp_path):

@@ -59,9 +59,9 @@ def channels_last(tensor):
     return replace(tensor, dim_order=(0, 2, 3, 1))
 
 
-def findings(subject, max_buffer_mib=128):
+def findings(subject, max_buffer_mib=128, version="1.5"):
     model = program(subject) if isinstance(subject, Node) else subject
-    return profile({"max_buffer_mib": max_buffer_mib}).findings(model)
+    return profile({"max_buffer_mib": max_buffer_mib, "version": version}).findings(model)
 
 
 def rules(subject, **settings):

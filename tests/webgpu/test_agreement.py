@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from pytest_edgeconform.backends.executorch.webgpu_runner import RUNNER_VARIABLE
+from pytest_edgeconform.backends.executorch.runtime import RUNNER_VARIABLE
 from tests.webgpu.graphs import rules
 from tests.webgpu.twins import resize
 from tools.probe_webgpu import golden_verdict, static_verdict, unpack

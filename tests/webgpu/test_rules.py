@@ -3,11 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from pytest_edgeconform.profiles import rule as shared
+from pytest_edgeconform.profiles.executorch import every_edition
 from pytest_edgeconform.profiles.webgpu import OPS
 from pytest_edgeconform.profiles.webgpu.resize import live_findings
-from pytest_edgeconform.profiles.webgpu.rule import RULES
 from tests.webgpu.graphs import bools, channels_last, dynamic, f32, findings, op, program, rules
 from tests.webgpu.twins import TWINS, binary, layer_norm, unary
+
+RULES = {name: one for name, one in shared.RULES.items() if name.startswith("webgpu.")}
 
 
 @pytest.mark.parametrize(("rule", "faulty", "healthy"), TWINS, ids=[rule for rule, *_ in TWINS])
@@ -27,8 +30,12 @@ def test_the_manual_lists_every_rule_with_its_kind():
         assert f"| `{name.removeprefix('webgpu.')}` |" in sections[rule.kind.title()]
 
 
-def test_the_profile_has_as_many_ops_as_the_runtime():
-    assert len(OPS) == 131
+def test_every_op_of_the_runtime_has_rules_but_those_for_training_or_one_model():
+    registered = {op for edition in every_edition() for op in edition.facts["webgpu_ops"]}
+    assert OPS.keys() <= registered
+    training = {"adamw_step", "fused_ce", "linear_dW", "linear_q4gsw_backward", "q4gsw_requant"}
+    left = {op for op in registered - OPS.keys() if not op.startswith("lfm3.")}
+    assert left == {f"et_vk.{name}.default" for name in training}
 
 
 def test_a_finding_names_the_op_the_cause_and_the_remedy():
@@ -90,7 +97,8 @@ def test_a_payload_that_cannot_be_read_is_unverified():
     ],
 )
 def test_a_run_is_judged_at_its_own_sizes(node, shapes, expected):
-    found = live_findings(node, dict(zip(node.tensors(), shapes, strict=True)).__getitem__)
+    shape_of = dict(zip(node.tensors(), shapes, strict=True)).__getitem__
+    found = live_findings(node, shape_of, every_edition()[0])
     assert [finding.rule for finding in found] == [f"webgpu.{rule}" for rule in expected]
 
 

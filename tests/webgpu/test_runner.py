@@ -11,11 +11,8 @@ import pytest
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU, webgpu_runner
 from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
-from pytest_edgeconform.backends.executorch.webgpu_runner import (
-    BAD_OPTION,
-    KNOWN_ANSWER,
-    RUNNER_VARIABLE,
-)
+from pytest_edgeconform.backends.executorch.runtime import RUNNER_VARIABLE
+from pytest_edgeconform.backends.executorch.webgpu_runner import BAD_OPTION, KNOWN_ANSWER
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.conformance.repeat import repeat
@@ -45,8 +42,9 @@ def doubling(**sides):
     return program(op("add.Tensor", image, image, 1, f32(*IMAGE.shape)), **sides)
 
 
-def opened(model, executable=""):
-    return WEBGPU.open(model, WEBGPU.settings({"runner": str(executable)}), WEBGPU.policy)
+def opened(model, executable="", version=None):
+    settings = WEBGPU.settings({"runner": str(executable), "version": version})
+    return WEBGPU.open(model, settings, WEBGPU.policy)
 
 
 def calls(executable):
@@ -62,6 +60,19 @@ def test_a_named_runner_gives_evidence_at_level_runtime(executable):
     assert runner.level is Level.RUNTIME
     assert runner.adapter.startswith("executor_runner, WebGPU on ")
     np.testing.assert_array_equal(runner.run([IMAGE], "forward"), [2 * IMAGE])
+
+
+def test_a_runner_of_unknown_version_says_so(executable):
+    assert opened(doubling(), executable, "1.6").adapter.endswith("unknown, and taken to be 1.6")
+
+
+def test_a_runners_ops_tell_its_version(executable):
+    with executable.open("a") as file:
+        file.write("# WebGPU prepack: aten.arange.start_step et_vk.swiglu.default\n")
+    assert WEBGPU.settings({"runner": str(executable)})["version"] == "1.6"
+    assert "unknown" not in opened(doubling(), executable, "1.6.0").adapter
+    with pytest.raises(UsageError, match=r"ops of ExecuTorch 1\.6, so it cannot judge for 1\.7"):
+        opened(doubling(), executable, "1.7")
 
 
 def test_the_known_answer_comes_first_and_once(executable):

@@ -1,7 +1,7 @@
 """ExecuTorch's ops in one spelling, whether a CPU kernel or a delegate runs them.
 
-``pte_ops.txt`` has a line for each op: its name, the name of its CPU kernel, and a ``+`` if
-ExecuTorch's own libraries have that kernel. ``tools/executorch_ops.py`` writes it.
+``pte_ops.txt`` has a line for each op of any supported version: its name, and the name of its CPU
+kernel. ``tools/executorch_edition.py`` adds to it.
 """
 
 from functools import cache
@@ -22,12 +22,6 @@ def _by_kernel() -> dict[str, str]:
 
 def names() -> frozenset[str]:
     return frozenset(row[0] for row in _rows())
-
-
-@cache
-def stock_kernels() -> frozenset[str]:
-    """The kernels of ExecuTorch's portable, optimized, quantized and LLM libraries."""
-    return frozenset(row[1] for row in _rows() if row[-1] == "+")
 
 
 def spelling(kernel: str) -> str:

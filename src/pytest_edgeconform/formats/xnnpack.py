@@ -67,6 +67,8 @@ _NODES: dict[int, tuple[str, tuple[tuple[int, ...], int]]] = {
     46: ("aten.clone.default", _UNARY),
     47: ("aten.cos.default", _UNARY),
     48: ("aten.gelu.default", _UNARY),
+    49: ("et_xnnpack.depth_to_space_2d.default", ((1,), 2)),
+    50: ("aten.mean.dim", ((1,), 2)),
 }
 _CLAMP, _QUANTIZED = 6, 2
 
@@ -103,8 +105,8 @@ def read(file: File, span: Span, name: str, data: NamedData) -> Graph:
         limits = entry.table(3)
         if kind == _CLAMP and limits and _limits(limits) == (0, math.inf):
             op = "aten.relu.default"
-        handle = {"debug_handle": entry.scalar(2, "I")}
-        nodes.append(Node(f"{name}/{index}", op, inputs, outputs, attributes=handle))
+        attributes = {"kind": kind, "debug_handle": entry.scalar(2, "I")}
+        nodes.append(Node(f"{name}/{index}", op, inputs, outputs, attributes=attributes))
     sources_of, results = (tuple(map(defined, root.vector(field, "I"))) for field in (4, 5))
     return Graph(name, sources_of, results, tuple(nodes))
 

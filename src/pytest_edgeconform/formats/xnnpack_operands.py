@@ -26,6 +26,8 @@ _OPTIONS: dict[int, _Fields] = {
     20: {"shape": (1, "*I")},
     35: {"offsets": (1, "*I"), "sizes": (2, "*I")},
     37: {"transposed": (3, "I")},
+    49: {"block": (0, "I")},
+    50: {"axes": (0, "*I"), "flags": (3, "I")},
     **dict.fromkeys((7, DEPTHWISE, TRANSPOSED), _CONV),
     **dict.fromkeys((11, 14), _POOL),
     **{kind: {"alpha": (0, "f")} for kind in (25, 29)},

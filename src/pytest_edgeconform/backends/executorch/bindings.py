@@ -4,8 +4,10 @@ import importlib.util
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
 from pytest_edgeconform.profiles.executorch import data_findings, foreign_delegate, missing_kernel
@@ -21,7 +23,10 @@ _LOG_LINE = re.compile(r"^(?:[EF] [\d:.]+ executorch:|\[)\w+\.(?:cpp|h):\d+\] (.
 
 
 class BindingsRunner:
-    """``preload`` names shared libraries, and ``modules`` Python modules, to load beforehand."""
+    """``preload`` names shared libraries, and ``modules`` Python modules, to load beforehand.
+
+    ``site`` holds another version of ExecuTorch than the environment's.
+    """
 
     level = Level.RUNTIME
     findings: Sequence[Finding] = ()
@@ -35,13 +40,14 @@ class BindingsRunner:
         preload: Sequence[str] = (),
         modules: Sequence[str] = (),
         timeout: float = 600,
+        site: Path | None = None,
     ) -> None:
         if missing := list(data_findings(model)):
             raise Refused(missing)
         if len(model.data_files) > 1:
             raise Unavailable("ExecuTorch's bindings take one data file, and this model has more")
         self._model = model
-        self._worker = _start(env, preload, modules, timeout)
+        self._worker = _start(env, preload, modules, timeout, site)
         try:
             self.adapter = f"ExecuTorch {self._worker.call('version')}, {adapter}"
             self._load()
@@ -110,22 +116,29 @@ def installed() -> bool:
 
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> BindingsRunner:
-    return BindingsRunner(model)
+    if not RUNTIME.installed({}):
+        raise _missing()
+    backend = "xnnpack" if model.delegates() else "portable"
+    return BindingsRunner(model, site=RUNTIME.site(settings["version"], backend))
 
 
-def registered_backends(env: Mapping[str, str] | None = None) -> list[str]:
-    """The ids of the delegates that the installed bindings have."""
-    with _start(env, (), (), 120) as worker:
-        names: list[str] = worker.call("backends")
-    return names
+def _missing() -> Unavailable:
+    return Unavailable(
+        "running a .pte needs ExecuTorch's bindings; install them with: "
+        f"{install_hint('executorch')}, or into the cache with: edgeconform install xnnpack"
+    )
 
 
 def _start(
-    env: Mapping[str, str] | None, preload: Sequence[str], modules: Sequence[str], timeout: float
+    env: Mapping[str, str] | None,
+    preload: Sequence[str],
+    modules: Sequence[str],
+    timeout: float,
+    site: Path | None,
 ) -> Worker:
-    if not installed():
-        hint = install_hint("executorch")
-        raise Unavailable(f"running a .pte needs ExecuTorch's bindings; install them with: {hint}")
-    return Worker(
-        _HOST, list(map(str, preload)), list(modules), env=dict(env or {}), timeout=timeout
-    )
+    if not site and not installed():
+        raise _missing()
+    if not site and (mismatch := RUNTIME.mismatch()):
+        raise Unavailable(mismatch)
+    arguments = list(map(str, preload)), list(modules)
+    return Worker(_HOST, *arguments, env=dict(env or {}), timeout=timeout, site=site)

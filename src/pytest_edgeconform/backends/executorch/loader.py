@@ -9,9 +9,12 @@ import importlib.metadata
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_edgeconform import versions
 from pytest_edgeconform.backends.executorch import bindings
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.worker import Worker, WorkerDied, WorkerError
 
@@ -22,45 +25,57 @@ if TYPE_CHECKING:
 _ABSENT = ("0x:20", "0x:14")
 _REMEDY = "if the file was damaged on its way here, fetch it again; otherwise export it again"
 
-#: A worker that is waiting for a file. Starting one takes far longer than an answer does.
-_idle: list[Worker] = []
+#: By site, a worker that is waiting for a file. Starting one takes far longer than an answer does.
+_idle: dict[Path | None, Worker] = {}
 
 
 @contextmanager
-def asking(model: Model) -> Iterator[None]:
-    """Raise ``Refused`` after the block if the loader does not take the file.
+def asking(model: Model, version: str) -> Iterator[bool]:
+    """Raise ``Refused`` after the block if the loader of that version does not take the file.
 
-    The loader starts while the block runs. Where it is not installed, nothing is asked.
+    The loader starts while the block runs. It gives whether that loader is installed.
     """
-    if not bindings.installed():
-        yield
+    here = (
+        one for one in RUNTIME.installed({}) if versions.series(one) == versions.series(version)
+    )
+    found = version if version in RUNTIME.installed({}) else next(here, None)
+    site = RUNTIME.site(found, "webgpu") if found else None
+    if not site and not (found and bindings.installed() and _paired()):
+        yield False
         return
-    if not _idle:
-        _idle.append(_start())
+    if site not in _idle:
+        _idle[site] = _start(site)
     try:
-        yield
+        yield True
     except Refused:
         # The loader's refusal is the surer one.
-        _ask(model)
+        _ask(model, site)
         raise
-    _ask(model)
+    _ask(model, site)
 
 
-def _start() -> Worker:
-    return Worker(f"{__name__}:Host", timeout=120)
+def _paired() -> bool:
+    if mismatch := RUNTIME.mismatch():
+        message = f"ExecuTorch's loader is not asked, since {mismatch}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return not mismatch
 
 
-def _ready() -> Worker:
+def _start(site: Path | None) -> Worker:
+    return Worker(f"{__name__}:Host", timeout=120, site=site)
+
+
+def _ready(site: Path | None) -> Worker:
     """A worker that answers. The idle one does not if this process has forked since."""
-    with suppress(IndexError, WorkerDied):
-        (worker := _idle.pop()).call("version")
+    with suppress(KeyError, WorkerDied):
+        (worker := _idle.pop(site)).call("version")
         return worker
-    return _start().wait()
+    return _start(site).wait()
 
 
-def _ask(model: Model) -> None:
+def _ask(model: Model, site: Path | None) -> None:
     try:
-        worker = _ready()
+        worker = _ready(site)
     except WorkerError as error:
         message = f"ExecuTorch's loader is not asked, since its bindings do not import: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -82,7 +97,7 @@ def _ask(model: Model) -> None:
         message = "\n".join([f"{title} does not take it: {error}", *reasons])
         raise Refused([Finding(Kind.REFUSED, "executorch.load", message, _REMEDY)]) from None
     # Only a worker that has seen nothing but healthy files is used again.
-    _idle.append(worker)
+    _idle[site] = worker
 
 
 class Host:

@@ -6,10 +6,12 @@ import executorch  # noqa: F401 - fails if it is missing; its compiler loads on 
 
 from pytest_edgeconform.backends.base import Job, Settings
 from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.formats.graph import Origin
 
 
 def preload(settings: Settings) -> None:
+    RUNTIME.require_pair()
     importlib.import_module(f"{__package__}.vulkan_lowering")
 
 

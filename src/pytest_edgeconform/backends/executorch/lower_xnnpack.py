@@ -7,6 +7,7 @@ import executorch  # noqa: F401 - fails if it is missing; its compiler loads on 
 
 from pytest_edgeconform.backends.base import Job, Settings
 from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.formats import pte_ops
 from pytest_edgeconform.formats.graph import Origin
 
@@ -20,6 +21,7 @@ def quantizer(settings: Settings) -> Any:
 
 
 def preload(settings: Settings) -> None:
+    RUNTIME.require_pair()
     importlib.import_module("executorch.backends.xnnpack.partition.xnnpack_partitioner")
     importlib.import_module(f"{__package__}.lowering")
 

@@ -1,26 +1,38 @@
 """The lowering that all ExecuTorch backends share. It writes the bytes of stock lowering."""
 
+import logging
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from executorch.exir import to_edge_transform_and_lower
 from torch.export import ExportedProgram
 
-from pytest_edgeconform.backends.base import Job
+from pytest_edgeconform.backends.base import Job, Settings
 from pytest_edgeconform.backends.executorch import TOOLCHAIN as TOOLCHAIN
 from pytest_edgeconform.backends.executorch.origins import origins, tracking
-from pytest_edgeconform.backends.executorch.shortcuts import shortcuts
 from pytest_edgeconform.backends.origins import origin_of as place_of
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats import pte
 from pytest_edgeconform.formats.graph import Origin
+from pytest_edgeconform.runtimes.wheels import version_in
 
 #: Starts advice about options of the converter that a recipe does not have.
 _ADVICE = "There are a few things to try"
+
+#: The releases of ExecuTorch and torch on which the tests of the bytes have passed, SAM 2.1's too.
+TESTED_WITH_SHORTCUTS = {("1.5.1", "2.14.1"), ("1.6.0", "2.15.0"), ("1.7.0", "2.16.0")}
+
+
+def takes_shortcuts(settings: Settings) -> bool:
+    """They patch internals, so any other release is lowered the stock way."""
+    found = (version_in(sys.path, name) or "" for name in ("executorch", "torch"))
+    releases = tuple(re.sub(r"\+(cpu|cu\d+)$", "", version) for version in found)
+    return bool(settings["shortcuts"]) and releases in TESTED_WITH_SHORTCUTS
 
 
 def lower(
@@ -31,7 +43,7 @@ def lower(
     reasons: Mapping[str, str] | None = None,
 ) -> dict[str, Origin]:
     """Lower ``program``, by default the job's, to the job's file."""
-    with converting(job.program):
+    with converting(job.settings, job.program):
         edge = to_edge_transform_and_lower(program or job.program, partitioner=list(partitioners))
         return write(job, edge, reasons=reasons)
 
@@ -49,15 +61,35 @@ def write(
 
 
 @contextmanager
-def converting(program: ExportedProgram | None = None) -> Iterator[None]:
+def converting(settings: Settings, program: ExportedProgram | None = None) -> Iterator[None]:
     """Surrounds a lowering: keeps origins, saves time, and turns its errors into a refusal."""
     try:
-        with tracking(), shortcuts():
+        with tracking(), _no_chatter(), _shortcuts(settings):
             yield
     except EdgeError, OSError, MemoryError:
         raise
     except Exception as error:
         raise Refused([_refusal(error, program)]) from error
+
+
+def _shortcuts(settings: Settings) -> AbstractContextManager[None]:
+    if not takes_shortcuts(settings):
+        return nullcontext()
+    # Importing them reaches into internals too.
+    from pytest_edgeconform.backends.executorch.shortcuts import shortcuts
+
+    return shortcuts()
+
+
+@contextmanager
+def _no_chatter() -> Iterator[None]:
+    """The Vulkan passes log every layout change, which would bury a warning."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.INFO))
+    try:
+        yield
+    finally:
+        logging.disable(level)
 
 
 def _refusal(error: BaseException, program: ExportedProgram | None) -> Finding:

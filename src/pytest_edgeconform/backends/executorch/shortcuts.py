@@ -5,7 +5,6 @@ those traces repeat or never use.
 """
 
 import gc
-import logging
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,7 +31,6 @@ _SIZED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 def shortcuts() -> Iterator[None]:
     with (
         _rare_collection(),
-        _no_chatter(),
         _shared_history(),
         _code_on_demand(),
         _direct_tree_maps(),
@@ -80,17 +78,6 @@ def _code_on_demand() -> Iterator[None]:
     code = property(lambda module: recompile(module).src)
     with patch.multiple(fx.GraphModule, recompile=defer, code=code):
         yield
-
-
-@contextmanager
-def _no_chatter() -> Iterator[None]:
-    """The Vulkan passes log every layout change, which would bury a warning."""
-    level = logging.root.manager.disable
-    logging.disable(max(level, logging.INFO))
-    try:
-        yield
-    finally:
-        logging.disable(level)
 
 
 def _direct_tree_maps() -> Any:

@@ -18,7 +18,9 @@ class _XnnpackRunner(ReferenceRunner):
     def __init__(self, model: Model) -> None:
         super().__init__(replace(model, methods={}))
         methods = with_operands(model).methods
-        self._methods = {name: XnnpackMethod(graph) for name, graph in methods.items()}
+        self._methods = {
+            name: XnnpackMethod(graph, self._edition) for name, graph in methods.items()
+        }
 
 
 def _open(model: Model) -> ReferenceRunner:

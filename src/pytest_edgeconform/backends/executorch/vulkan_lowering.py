@@ -1,7 +1,7 @@
 """Lowers with the WebGPU partitioner, which writes the Vulkan delegate's payload."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
@@ -27,9 +27,9 @@ PATTERN_EDGES = {
 
 def lower(job: Job) -> dict[str, Origin]:
     with (
-        patch.object(vulkan_preprocess, "DelegateMappingBuilder", OriginMap),
-        patch.object(VulkanSupportedOperators, "log_skip", note_reason),
-        _patterns_on_demand(),
+        patch.object(vulkan_preprocess, "DelegateMappingBuilder", OriginMap, create=True),
+        patch.object(VulkanSupportedOperators, "log_skip", note_reason, create=True),
+        _patterns_on_demand() if lowering.takes_shortcuts(job.settings) else nullcontext(),
     ):
         return lowering.lower(job, [WebGPUPartitioner()])
 
@@ -52,9 +52,9 @@ def _patterns_on_demand() -> Iterator[None]:
     """
     searched: list[fx.Graph] = []
 
-    def search(function: Callable[..., Any], *args: Any) -> Any:
-        searched[:] = [args[-1].graph]
-        return function(*args)
+    def search(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        searched[:] = [arg.graph for arg in args if isinstance(arg, fx.GraphModule)]
+        return function(*args, **options)
 
     def graphs(name: str, make: Callable[[], list[fx.GraphModule]]) -> list[fx.GraphModule]:
         hopeless = name in PATTERN_EDGES and not has_edge(searched[0], *PATTERN_EDGES[name])

@@ -2,12 +2,9 @@
 
 import functools
 import importlib.util
-import mmap
-import os
-import shutil
 import warnings
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,17 +13,25 @@ import numpy as np
 from pytest_edgeconform.backends.executorch import loader
 from pytest_edgeconform.backends.executorch.bindings import BindingsRunner
 from pytest_edgeconform.backends.executorch.executable import ExecutableRunner
+from pytest_edgeconform.backends.executorch.runtime import (
+    RUNTIME,
+    WEBGPU_MARK,
+    any_has,
+    located,
+    named_runner,
+    runner_series,
+)
 from pytest_edgeconform.checks.findings import Finding, Kind, Level, Refused
 from pytest_edgeconform.errors import EdgeError, Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats import pte
+from pytest_edgeconform.profiles import editions
 from pytest_edgeconform.worker.vulkan import DRIVER_ADVICE, drivers, vulkan_env
 
 if TYPE_CHECKING:
     from pytest_edgeconform.backends.base import Runner, Settings
+    from pytest_edgeconform.backends.executorch.reference import ReferenceRunner
     from pytest_edgeconform.checks.policy import Policy
     from pytest_edgeconform.formats.graph import Array, Model
-
-RUNNER_VARIABLE = "EDGECONFORM_WEBGPU_RUNNER"
 
 #: ``relu(a @ b) - a`` for two float32[4,4] inputs, lowered with ``WebGPUPartitioner``. It gives the
 #: compile option ``webgpu_record_q4gsw_decode_route`` its default value, one zero byte.
@@ -35,8 +40,8 @@ KNOWN_ANSWER = Path(__file__).with_name("webgpu_known_answer.pte")
 #: looks at the option.
 BAD_OPTION = KNOWN_ANSWER.with_stem("webgpu_known_answer_bad_option")
 
-#: Text that only the WebGPU runtime has, and text that only Vulkan's has.
-_MARK, _VULKAN_MARK = b"WebGPU prepack: ", b"Could not find ShaderInfo"
+#: Text that only Vulkan's runtime has.
+_VULKAN_MARK = b"Could not find ShaderInfo"
 _DEVICE_ERROR = "WebGPU device error"
 
 
@@ -81,36 +86,51 @@ class RealRunner:
 class ProcessRunner(RealRunner):
     """The real runtime in an executable, which forgets each run."""
 
-    def __init__(self, model: Model, executable: Path) -> None:
+    def __init__(self, model: Model, executable: Path, version: str) -> None:
         super().__init__(model, executable)
-        self._model = model
+        self._model, self._version = model, version
+        if not runner_series(executable):
+            self.adapter += f"; its version is unknown, and taken to be {version}"
 
     def open_lasting(self) -> Runner:
         purpose = "executor_runner keeps no state between runs, so the A, B, A check"
-        return _reference(self._model, purpose, "leave that check out")
+        return _reference(self._model, self._version, purpose, "leave that check out")
 
 
 def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
-    if named := settings["runner"] or os.environ.get(RUNNER_VARIABLE):
+    version = settings["version"]
+    if named := named_runner(settings):
         # Not Unavailable: that would let the profile pass a file in place of the named runtime.
-        if not (found := shutil.which(os.path.expanduser(named))):
+        if not (executable := located(named)):
             raise UsageError(f"the WebGPU runner {named} is not an executable file")
-        executable = Path(found).absolute()
-        if failure := _failure(executable):
+        if failure := _other_version(executable, version) or _failure(executable):
             raise UsageError(f"the WebGPU runner {named} {failure}")
-        return ProcessRunner(model, executable)
-    if bindings_have_runtime():
+        return ProcessRunner(model, executable, version)
+    if version == RUNTIME.own() and bindings_have_runtime():
         if not (failure := _failure(None)):
             return RealRunner(model, None)
         message = f"using the reference executor: the WebGPU runtime in your bindings {failure}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
-    with loader.asking(model):
-        return _reference(
-            model, "running for webgpu", "name an executor_runner with the setting runner"
-        )
+    with loader.asking(model, version) as asked:
+        advice = "name an executor_runner with the setting runner"
+        runner = _reference(model, version, "running for webgpu", advice)
+    if not asked:
+        runner.adapter += f", without the loader of ExecuTorch {version}"
+    return runner
 
 
-def _reference(model: Model, purpose: str, alternative: str) -> Runner:
+def _other_version(executable: Path, version: str) -> str:
+    """A runner that is newer than every edition shows the ops of the last."""
+    series = runner_series(executable)
+    if series in (None, editions.nearest(RUNTIME.family, version).series):
+        return ""
+    return (
+        f"has the ops of ExecuTorch {series}, so it cannot judge for {version}; "
+        f"set version={series}, or name no runner"
+    )
+
+
+def _reference(model: Model, version: str, purpose: str, alternative: str) -> ReferenceRunner:
     try:
         from pytest_edgeconform.backends.executorch.reference import ReferenceRunner
     except ImportError as error:
@@ -118,12 +138,12 @@ def _reference(model: Model, purpose: str, alternative: str) -> Runner:
             f"{purpose} needs torch ({error}); install it with: "
             f"{install_hint('executorch')}, or {alternative}"
         ) from error
-    return ReferenceRunner(model)
+    return ReferenceRunner(model, version)
 
 
 def bindings_have_runtime() -> bool:
     """Looks into the package's libraries, which is much quicker than importing it."""
-    return _any_has(_libraries(), _MARK)
+    return any_has(_libraries(), WEBGPU_MARK)
 
 
 def _libraries() -> list[Path]:
@@ -135,18 +155,6 @@ def _libraries() -> list[Path]:
         for library in Path(package, folder).glob("*")
         if {".so", ".dylib"} & set(library.suffixes) and library.is_file()
     ]
-
-
-def _any_has(files: Sequence[Path], text: bytes) -> bool:
-    for path in files:
-        with (
-            suppress(OSError, ValueError),  # It cannot be read, or it is empty.
-            path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        ):
-            if data.find(text) >= 0:
-                return True
-    return False
 
 
 @functools.cache
@@ -181,4 +189,4 @@ def _is_webgpu(executable: Path | None) -> bool:
     except Refused:
         return True
     files = [executable] if executable else _libraries()
-    return _any_has(files, _MARK) and not _any_has(files, _VULKAN_MARK)
+    return any_has(files, WEBGPU_MARK) and not any_has(files, _VULKAN_MARK)

@@ -14,10 +14,12 @@ from pytest_edgeconform.backends.executorch.reference.payload import Observation
 from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.xnnpack_operands import DEPTHWISE, TRANSPOSED
+from pytest_edgeconform.profiles.editions import Edition
 
 _Options = Mapping[str, Any]
-#: A flag of a resize, and a kind of node.
+#: A flag of a resize, one of a reduction, and a kind of node.
 _ALIGN_CORNERS = 8
+_KEEP_DIMS = 0x40
 _TANH_GELU = 48
 
 
@@ -75,6 +77,19 @@ def _slice(options: _Options, x: Any) -> Any:
     return x[tuple(slice(start, start + size if size else None) for start, size in extents)]
 
 
+def _mean(options: _Options, x: Any) -> Any:
+    """With no axes it is a global pool."""
+    if "axes" not in options:
+        return x.mean((-3, -2), keepdim=True)
+    return x.mean(options["axes"], keepdim=bool(options["flags"] & _KEEP_DIMS))
+
+
+def _depth_to_space(options: _Options, x: Any) -> Any:
+    """Unlike in torch, the place within a block is the outer part of a channel's index."""
+    block = options["block"]
+    return x.unflatten(3, (block, block, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+
+
 def _on_images(function: Callable[..., Any]) -> Callable[..., Any]:
     """XNNPACK keeps the channels last, and torch wants them second."""
     return lambda options, x, *others: function(options, x.movedim(3, 1), *others).movedim(1, 3)
@@ -99,6 +114,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "constant_pad_nd": _pad,
     "convert": lambda _, x: x,
     "convolution": _on_images(_convolution),
+    "depth_to_space_2d": _depth_to_space,
     "elu": lambda o, x: functional.elu(x, o["alpha"]),
     "gelu": lambda o, x: functional.gelu(
         x, approximate="tanh" if o["kind"] == _TANH_GELU else "none"
@@ -106,7 +122,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "leaky_relu": lambda o, x: functional.leaky_relu(x, o["alpha"]),
     "linear": _linear,
     "max_pool2d": _on_images(_max_pool),
-    "mean": lambda _, x: x.mean((-3, -2), keepdim=True),
+    "mean": _mean,
     "permute_copy": lambda o, x: x.permute(o["order"]),
     "pow": lambda _, x: x * x,
     "prelu": lambda _, x, slope: torch.where(x < 0, x * slope.flatten(), x),
@@ -119,8 +135,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 class XnnpackMethod(Method):
     """A method of a model from ``with_operands``, all of whose delegates are XNNPACK's."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(replace(graph, nodes=tuple(n for n in graph.nodes if not n.delegate)))
+    def __init__(self, graph: Graph, edition: Edition) -> None:
+        super().__init__(
+            replace(graph, nodes=tuple(n for n in graph.nodes if not n.delegate)), edition
+        )
         self._payloads = {
             node: cast("Payload", _XnnpackPayload(node, node.delegate.graph))
             for node in graph.nodes

@@ -23,6 +23,7 @@ QNN = Backend(
         Param("quantize", "int8", "8-bit weights and activations, or floats", ("int8", "none")),
         Param("ranges", "average", "how calibration joins its samples", ("average", "minmax")),
         Param("simulate", False, "only simulate the quantization, on the CPU and with no SDK"),
+        executorch.SHORTCUTS,
     ),
     run_settings=(
         Param("serial", None, "the adb serial of a device to run on", local=True),

@@ -18,6 +18,7 @@ from torchao.quantization.pt2e import MinMaxObserver, MovingAverageMinMaxObserve
 from pytest_edgeconform.backends.base import Job, Settings
 from pytest_edgeconform.backends.executorch import lowering, quantize
 from pytest_edgeconform.backends.executorch.origins import origin_of
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.backends.qnn import reasons, sdk, simulation
 from pytest_edgeconform.errors import Unavailable, UsageError, unknown
 from pytest_edgeconform.formats import pte
@@ -48,6 +49,7 @@ def fingerprint(settings: Settings) -> str:
 
 def preload(settings: Settings) -> None:
     """Only checks. Qualcomm's libraries start threads, so they are loaded after the fork."""
+    RUNTIME.require_pair()
     _check(settings)
     if not settings["simulate"]:
         sdk.find().libraries(settings["accelerator"])
@@ -59,7 +61,11 @@ def lower(job: Job) -> dict[str, Origin]:
         # The quantizer would consult an SDK, which is no part of a simulation's cache key.
         os.environ[sdk.ROOT_VARIABLE] = ""
         return simulation.lower(job, quantizer(settings))
-    with sdk.find().loaded(settings["accelerator"]), lowering.converting(), reasons.noting():
+    with (
+        sdk.find().loaded(settings["accelerator"]),
+        lowering.converting(settings),
+        reasons.noting(),
+    ):
         if settings["quantize"] == "none":
             module = job.program.module(check_guards=False)
         else:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from pytest_edgeconform.backends.base import Settings
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.backends.qnn import DELEGATE, target
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.profiles.executorch import Runtime
+from pytest_edgeconform.profiles.executorch import every_edition, kernels
+from pytest_edgeconform.profiles.rule import VersionedProfile
 
 _OPAQUE = Finding(
     Kind.UNVERIFIED,
@@ -17,9 +19,15 @@ _OPAQUE = Finding(
 
 
 @dataclass(frozen=True)
-class Qnn(Runtime):
+class Qnn:
+    program: VersionedProfile
+
+    @property
+    def title(self) -> str:
+        return self.program.title
+
     def findings(self, model: Model) -> list[Finding]:
-        findings = super().findings(model)
+        findings = self.program.findings(model)
         try:
             target.targets(model)
         except Refused as refusal:
@@ -29,4 +37,5 @@ class Qnn(Runtime):
 
 
 def profile(settings: Settings) -> Qnn:
-    return Qnn((DELEGATE, "XnnpackBackend") if settings["simulate"] else (DELEGATE,))
+    delegates = (DELEGATE, "XnnpackBackend") if settings["simulate"] else (DELEGATE,)
+    return Qnn(kernels(RUNTIME.own() or every_edition()[-1].series, delegates))

@@ -1,15 +1,18 @@
 """What ExecuTorch's WebGPU runtime refuses, and what it computes wrongly.
 
-The rules follow the handlers and shaders in backends/webgpu/runtime of ``SOURCE``.
+The rules follow the handlers and shaders in backends/webgpu/runtime of the commit that
+each edition names.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
-from pytest_edgeconform.profiles.executorch import program_findings
+from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.executorch import FAMILY, added_later, program_findings
+from pytest_edgeconform.profiles.rule import VersionedProfile
 from pytest_edgeconform.profiles.webgpu import (
     attention,
     boundary,
@@ -23,7 +26,6 @@ from pytest_edgeconform.profiles.webgpu import (
 from pytest_edgeconform.profiles.webgpu.common import MIB, SHADER
 from pytest_edgeconform.profiles.webgpu.rule import PREPACK, Call, Table, each, refused, unverified
 
-SOURCE = "pytorch/executorch at cff6f4dd, version 1.5.0"
 DELEGATE = "VulkanBackend"
 
 _UNREGISTERED = refused(
@@ -49,44 +51,46 @@ def _from_input(call: Call) -> str | bool:
 
 _FAMILIES = (elementwise, movement, layers, sampling, attention, quantized)
 
-#: Every op that the runtime registers.
+#: The checks of each op. An edition's fact ``webgpu_ops`` says which ops that version has.
 OPS: Table = {
     **{op: (*SHADER, *checks) for family in _FAMILIES for op, checks in family.TABLE.items()},
     **movement.COPIES,
     **dict.fromkeys([PREPACK, "sym_size.int", "add", "sub", "mul", "floordiv"], ()),
     **each("et_vk:select_as_symint", _from_input),
-    **each(
-        "et_vk:adamw_step et_vk:fused_ce et_vk:linear_dW et_vk:linear_q4gsw_backward "
-        "et_vk:q4gsw_requant",
-        _UNJUDGED(lambda _: "is a training op"),
-    ),
 }
 
 
-@dataclass(frozen=True)
-class WebGpuProfile:
-    max_buffer_mib: int
-    title = "runtime profile 1.5"
+def _search(max_buffer_bytes: int, model: Model, edition: Edition) -> Iterator[Finding]:
+    yield from program_findings(model, edition, [DELEGATE])
+    for node in model.nodes(delegated=False):
+        if node.delegate and node.delegate.id == DELEGATE:
+            yield from _guarded(
+                node, _delegate(node, node.delegate.graph, max_buffer_bytes, edition)
+            )
 
-    def findings(self, model: Model) -> list[Finding]:
-        found = program_findings(model, [DELEGATE])
-        for node in model.nodes(delegated=False):
-            if node.delegate and node.delegate.id == DELEGATE:
-                found += _guarded(node, self._delegate(node, node.delegate.graph))
-        return found
 
-    def _delegate(self, call: Node, payload: Graph | None) -> Iterator[Finding]:
-        if payload is None:
-            yield _UNJUDGED.at(call, "has a payload that cannot be read")
-            return
-        yield from boundary.findings(call, payload)
-        constants: dict[Tensor, Tensor] = {}
-        for node in payload.nodes:
-            if node.op == PREPACK or movement.copies(node):
-                constants[node.outputs[0]] = constants.get(node.args[0], node.args[0])
-            view = Call(node, payload, constants, self.max_buffer_mib * MIB)
+def _delegate(
+    call: Node, payload: Graph | None, max_buffer_bytes: int, edition: Edition
+) -> Iterator[Finding]:
+    if payload is None:
+        yield _UNJUDGED.at(call, "has a payload that cannot be read")
+        return
+    yield from boundary.findings(call, payload, edition)
+    registered = frozenset(edition.facts["webgpu_ops"])
+    constants: dict[Tensor, Tensor] = {}
+    for node in payload.nodes:
+        if node.op == PREPACK or movement.copies(node):
+            constants[node.outputs[0]] = constants.get(node.args[0], node.args[0])
+        if node.op not in registered:
+            later = added_later(edition, "webgpu_ops", node.op)
+            since = f", and came only with ExecuTorch {later}" if later else ""
+            yield _UNREGISTERED.at(node, f"is in the delegate{since}")
+        elif node.op not in OPS:
+            yield _UNJUDGED.at(node, "is in the delegate")
+        else:
+            view = Call(node, payload, constants, max_buffer_bytes, edition)
             yield from _guarded(node, _judge(view))
-        yield from resize.findings(call, payload)
+    yield from resize.findings(call, payload, edition)
 
 
 def _guarded(node: Node, findings: Iterator[Finding]) -> Iterator[Finding]:
@@ -98,14 +102,13 @@ def _guarded(node: Node, findings: Iterator[Finding]) -> Iterator[Finding]:
 
 
 def _judge(call: Call) -> Iterator[Finding]:
-    if call.node.op not in OPS:
-        yield _UNREGISTERED.at(call.node, "is in the delegate")
-    for rule, test in OPS.get(call.node.op, ()):
-        if found := test(call):
+    for rule, test in OPS[call.node.op]:
+        if call.edition.holds(rule.id) and (found := test(call)):
             yield rule.at(call.node, str(found))
             if rule.kind is Kind.REFUSED:
                 return
 
 
-def profile(settings: Mapping[str, Any]) -> WebGpuProfile:
-    return WebGpuProfile(settings["max_buffer_mib"])
+def profile(settings: Mapping[str, Any]) -> VersionedProfile:
+    search = partial(_search, settings["max_buffer_mib"] * MIB)
+    return VersionedProfile("runtime profile", FAMILY, settings["version"], search)

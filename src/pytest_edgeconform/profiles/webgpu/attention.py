@@ -11,7 +11,7 @@ from pytest_edgeconform.profiles.webgpu.common import (
     scalars,
     typed,
 )
-from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Check, Table, each, refused
+from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Check, Table, changed, each, refused
 
 
 @refused(
@@ -57,7 +57,7 @@ def _score_buffer(call: Call) -> str | bool:
 
 _CACHE = refused(
     "kv-cache",
-    "keeps a cache only for causal attention at batch 1, with no mask or dropout, "
+    "keeps a cache only for causal attention at batch 1, with no dropout, and before 1.7 no mask, "
     "and updates one alone only at a fixed position",
     "export at batch 1 with sdpa_with_kv_cache and is_causal=True",
 )
@@ -71,6 +71,11 @@ def _one_batch(call: Call) -> str | bool:
 
 @_CACHE
 def _causal(call: Call) -> str | bool:
+    if (mask := call.arg(7)) is not None and changed(call.edition, "masked-cache"):
+        fits = mask.dtype == "float32" and mask.rank == 2 and not call.arg(8)
+        covers = fits and call.shape(7)[0] >= call.shape(0)[-3]
+        covers = covers and call.shape(7)[1] >= call.shape(3)[-3]
+        return not covers and f"has dropout, or the mask {mask} for the cache {call.arg(3)}"
     other = call.arg(7) is not None or call.arg(8) or call.arg(9) is False
     return bool(other) and "has a mask or dropout, or is not causal"
 

@@ -4,9 +4,18 @@ from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.webgpu.elementwise import POINTWISE
 from pytest_edgeconform.profiles.webgpu.movement import CASTS
-from pytest_edgeconform.profiles.webgpu.rule import PREPACK, dims, names, numel, refused, wrong
+from pytest_edgeconform.profiles.webgpu.rule import (
+    PREPACK,
+    changed,
+    dims,
+    names,
+    numel,
+    refused,
+    wrong,
+)
 
 _COUNT = refused(
     "io-count",
@@ -46,7 +55,7 @@ _CONVERTED = {("int64", "int32"), ("float32", "float16")}
 _IN_PLACE = {*POINTWISE, *CASTS, *names("clone where.self dim_order_ops:_clone_dim_order")}
 
 
-def findings(call: Node, payload: Graph) -> Iterator[Finding]:
+def findings(call: Node, payload: Graph, edition: Edition) -> Iterator[Finding]:
     given = [tensor for tensor in call.inputs if tensor is not None]
     if len(given) != len(payload.inputs):
         passed, inputs, outputs = len(given) + len(call.outputs), payload.inputs, payload.outputs
@@ -61,6 +70,8 @@ def findings(call: Node, payload: Graph) -> Iterator[Finding]:
     )
     for side, outer, inner, layout in sides:
         for position, (tensor, copy) in enumerate(zip(outer, inner, strict=True)):
+            if side == "input" and _is_size(tensor, copy) and changed(edition, "size-inputs"):
+                continue
             same = tensor.dtype == copy.dtype != "float16"
             if not same and (tensor.dtype, copy.dtype) not in _CONVERTED:
                 yield _DTYPE.at(call, f"has {tensor.dtype} as {side} {position}")
@@ -70,6 +81,10 @@ def findings(call: Node, payload: Graph) -> Iterator[Finding]:
                 )
             if _order(tensor) and not _layout_blind(call, payload):
                 yield layout.at(call, f"has {tensor} as {side} {position}, which is not row-major")
+
+
+def _is_size(tensor: Tensor, copy: Tensor) -> bool:
+    return "scalar" in tensor.details and (tensor.dtype, copy.dtype) == ("int64", "symint")
 
 
 def _unbuffered(payload: Graph) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 import math
 
+from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.webgpu.common import (
     STRIDED,
     WHOLE_WORDS,
@@ -11,13 +12,22 @@ from pytest_edgeconform.profiles.webgpu.common import (
     scalars,
     typed,
 )
-from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refused, wrong
+from pytest_edgeconform.profiles.webgpu.rule import (
+    OUT,
+    Call,
+    Check,
+    Table,
+    changed,
+    each,
+    refused,
+    wrong,
+)
 from pytest_edgeconform.profiles.webgpu.signs import non_negative
 
 
 @refused(
     "broadcast",
-    "does not broadcast in comparisons and logical ops",
+    "does not broadcast in comparisons, logical ops and SwiGLU",
     "expand both operands to the shape of the result, or compare with a Python number",
 )
 def _same_size(call: Call) -> str | bool:
@@ -112,7 +122,9 @@ def _adjacent(call: Call) -> str | bool:
 
 
 _WORD_SIZED, _INTEGERS = floats(0)
-_COMPARISON = (_WORD_SIZED, scalars(1, float, int), dispatched(256))
+_INTEGERS = _INTEGERS.before("integer-comparisons")
+_BOOL_DISPATCH = dispatched(256).before("large-comparisons")
+_COMPARISON = (_WORD_SIZED, scalars(1, float, int), _BOOL_DISPATCH)
 #: As a float, a negative integer is NaN or negative too, so this one test of the sign holds.
 _NOT_SIGN_TEST = _INTEGERS.when(lambda call: call.arg(1) != 0)
 
@@ -120,11 +132,29 @@ _UNARY = typed("float32", 0, OUT)
 _BINARY = (typed("float32", 0, 1, OUT), STRIDED)
 _NOT_SCALAR = ranked(1, 16, 0)
 _BOOLS = typed("bool", 0, OUT)
-_FILLED = typed("float32", OUT)
+_FILLED = (
+    typed("float32", OUT).before("typed-fills"),
+    typed("float32 int32 bool", OUT),
+)
+
+
+def _fill_value(position: int, *later_kinds: type) -> tuple[Check, Check]:
+    return (
+        scalars(position, float, int).before("typed-fills"),
+        scalars(position, float, int, *later_kinds),
+    )
+
+
+def _not_counting(call: Call) -> bool:
+    return not (call.arg(0).dtype == "bool" and changed(call.edition, "bool-sums"))
+
 
 #: The ops whose result at one place depends on their operands at that place alone.
 POINTWISE: Table = {
     **each("abs cos exp hardswish neg relu round rsqrt sigmoid sin sqrt tanh", _UNARY),
+    **each("elu erf silu", _UNARY),
+    **each("mul.Scalar", _UNARY, scalars(1, float, int)),
+    **each("et_vk:swiglu", typed("float32", 0, 1, OUT), _same_size),
     **each("clamp hardtanh", _UNARY, scalars(1, float, int), scalars(2, float, int)),
     **each("pow.Tensor_Scalar", _UNARY, scalars(1, float, int), _zero_power),
     **each("gelu", *floats(0, OUT)),
@@ -136,7 +166,7 @@ POINTWISE: Table = {
     **each("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar", *_COMPARISON, _INTEGERS),
     **each("ge.Scalar", *_COMPARISON, _NOT_SIGN_TEST),
     **each("eq.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor", typed("float32", 0, 1), _same_size),
-    **each("logical_not", _BOOLS, dispatched(256)),
+    **each("logical_not", _BOOLS, _BOOL_DISPATCH),
     **each("bitwise_not", _BOOLS, WHOLE_WORDS),
     **each(
         "logical_and logical_or bitwise_and.Tensor bitwise_or.Tensor",
@@ -148,9 +178,17 @@ POINTWISE: Table = {
 
 TABLE: Table = {
     **POINTWISE,
-    **each("zeros zeros_like ones ones_like", _FILLED),
-    **each("full full_like", _FILLED, scalars(1, float, int)),
-    **each("scalar_tensor", _FILLED, scalars(0, float, int)),
+    **each("zeros zeros_like ones ones_like", *_FILLED),
+    **each("full full_like", *_FILLED, *_fill_value(1, bool)),
+    **each("scalar_tensor", *_FILLED, *_fill_value(0, bool, Tensor)),
+    **each(
+        "arange.start_step",
+        typed("float32 int32", OUT),
+        scalars(0, float, int),
+        scalars(1, float, int).before("dynamic-arange"),
+        scalars(2, float, int),
+    ),
+    **each("any.dim", _BOOLS, _NOT_SCALAR, scalars(1, int)),
     **each("amax amin", _UNARY, _NOT_SCALAR, _last_axis),
     **each(
         "argmax argmin",
@@ -160,7 +198,13 @@ TABLE: Table = {
         _last_index,
         scalars(1, int).when(lambda call: call.arg(1)),
     ),
-    **each("sum.dim_IntList mean.dim", *floats(0, OUT), _NOT_SCALAR, _adjacent),
+    **each("mean.dim", *floats(0, OUT), _NOT_SCALAR, _adjacent),
+    **each(
+        "sum.dim_IntList",
+        *(check.when(_not_counting) for check in floats(0, OUT)),
+        _NOT_SCALAR,
+        _adjacent,
+    ),
     **each(
         "_softmax _log_softmax",
         *floats(0, OUT),

@@ -3,6 +3,7 @@
 import math
 
 from pytest_edgeconform.profiles.webgpu.common import (
+    MAX_WORKGROUPS,
     dispatched,
     floats,
     ranked,
@@ -10,7 +11,7 @@ from pytest_edgeconform.profiles.webgpu.common import (
     scalars,
     typed,
 )
-from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, each, refused, wrong
+from pytest_edgeconform.profiles.webgpu.rule import OUT, Call, Table, changed, each, refused, wrong
 
 #: The side of the square of outputs that one workgroup of a matrix product computes.
 _TILE = 32
@@ -35,6 +36,8 @@ def _linear_bias(call: Call) -> str | bool:
 
 
 def _row_tiles(call: Call) -> int:
+    if call.node.op == "aten.linear.default":
+        return math.ceil(math.prod(call.shape(OUT)[:-1]) / _TILE)
     *batch, rows, _ = call.shape(OUT)
     return math.prod(batch) * math.ceil(rows / _TILE)
 
@@ -47,7 +50,8 @@ _TILED = (
 
 @refused(
     "conv1d",
-    "has 1-D convolutions only with one group or one filter for each channel, and not transposed",
+    "has 1-D convolutions only with one group or one filter for each channel, "
+    "and transposed ones only from 1.7",
     "write it as a 2-D convolution of height 1",
 )
 def _conv1d(call: Call) -> str | bool:
@@ -55,7 +59,7 @@ def _conv1d(call: Call) -> str | bool:
         return False
     groups, channels, filters = call.arg(8), call.shape(0)[1], call.shape(OUT)[1]
     if call.arg(6):
-        return "is 1-D and transposed"
+        return not changed(call.edition, "transposed-conv1d") and "is 1-D and transposed"
     plain = groups == 1 or groups == channels == filters
     return not plain and f"is 1-D with {groups} groups from {channels} to {filters} channels"
 
@@ -79,7 +83,23 @@ def _pair(sizes: tuple[int, ...]) -> tuple[int, int]:
 def _gemm_pixels(call: Call) -> int:
     """A 2-D convolution with one group runs as a matrix product with a column for each pixel."""
     gemm = len(call.shape(0)) == 4 and call.arg(8) == 1 and not call.arg(6)
-    return call.numel(OUT) // call.shape(OUT)[1] if gemm else 0
+    if not gemm or (changed(call.edition, "tiled-conv2d") and _fits_shared_memory(call)):
+        return 0
+    return call.numel(OUT) // call.shape(OUT)[1]
+
+
+def _fits_shared_memory(call: Call) -> bool:
+    """Whether the shader that keeps a tile of the input in 16 KiB takes this convolution."""
+    batch, filters, height, _ = call.shape(OUT)
+    kernel = call.shape(1)[2:]
+    lanes = next(lanes for lanes in (8, 4, 2, 1) if filters > 2 * lanes or lanes == 1)
+    tile = (32 // lanes, 16)
+    sides = zip(tile, kernel, _pair(call.arg(3)), _pair(call.arg(5)), strict=True)
+    read = math.prod((n - 1) * stride + (k - 1) * gap + 1 for n, k, stride, gap in sides)
+    taps = math.prod(kernel)
+    rows = batch * math.ceil(height / tile[0])
+    columns = math.ceil(call.shape(OUT)[3] / tile[1]) * math.ceil(filters / (4 * lanes))
+    return taps > 1 and read + 4 * lanes * taps <= 4096 and max(rows, columns) <= MAX_WORKGROUPS
 
 
 @refused(
@@ -168,7 +188,15 @@ _IMAGE = ranked(4, 4, 0)
 
 TABLE: Table = {
     **each("mm bmm", *floats(0, 1, OUT), *_TILED),
-    **each("linear", *floats(0, 1, 2, OUT), ranked(2, 2, 0, 1), _linear_bias, *_TILED),
+    **each(
+        "linear",
+        *floats(0, 1, 2, OUT),
+        ranked(2, 2, 0).before("batched-linear"),
+        ranked(1, 16, 0),
+        ranked(2, 2, 1),
+        _linear_bias,
+        *_TILED,
+    ),
     **each("addmm", *floats(0, 1, 2, OUT), _addmm_bias, *_TILED),
     **each(
         "convolution",

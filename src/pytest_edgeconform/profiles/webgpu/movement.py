@@ -16,6 +16,7 @@ from pytest_edgeconform.profiles.webgpu.rule import (
     Call,
     Check,
     Table,
+    changed,
     each,
     nbytes,
     numel,
@@ -105,16 +106,23 @@ def _cast_count(call: Call, source: str) -> int:
     return call.numel(0) if _converts(call) and call.arg(0).dtype in source.split() else 0
 
 
+def _not_expanding_bools(call: Call) -> bool:
+    return not (call.arg(0).dtype == "bool" and changed(call.edition, "bool-expand"))
+
+
+_WORDS = WHOLE_WORDS.before("shaped-copies")
+_LARGE = dispatched(64).before("large-moves")
+
 #: The ops that are one copy between buffers, with no shader.
-COPIES: Table = each(
-    "view_copy clone alias_copy squeeze_copy.dims unsqueeze_copy dim_order_ops:_clone_dim_order",
-    WHOLE_WORDS,
-)
+COPIES: Table = {
+    **each("view_copy clone alias_copy squeeze_copy.dims dim_order_ops:_clone_dim_order", _WORDS),
+    **each("unsqueeze_copy", _WORDS, scalars(1, int).since("shaped-copies")),
+}
 
 CASTS: Table = each(
     "_to_copy dim_order_ops:_to_dim_order_copy",
     _cast,
-    in_words("bytes", lambda call: nbytes(call.arg(OUT))),
+    in_words("bytes", lambda call: nbytes(call.arg(OUT))).before("shaped-copies"),
     dispatched(64, count=lambda call: _cast_count(call, "float32 int32")),
     dispatched(256, count=lambda call: _cast_count(call, "bool")),
 )
@@ -129,15 +137,28 @@ TABLE: Table = {
     **COPIES,
     **CASTS,
     **each("permute permute_copy flip repeat", *_moves(0)),
-    **each("expand_copy", _expand_sizes, *_moves(0)),
+    **each(
+        "expand_copy",
+        _expand_sizes,
+        *(check.when(_not_expanding_bools) for check in _moves(0)),
+        STRIDED,
+    ),
     **each("select_copy.int", *_moves(0), scalars(2, int, float), dispatched(64)),
-    **each("slice_copy.Tensor", *_moves(0), scalars(4, int, float), dispatched(64)),
-    **each("split_with_sizes_copy", *_moves(0), scalars(1, tuple), read_as(int, 2), dispatched(64)),
+    **each("slice_copy.Tensor", *_moves(0), scalars(4, int, float), _LARGE),
+    **each(
+        "split_with_sizes_copy",
+        *_moves(0),
+        scalars(1, tuple),
+        read_as(int, 2),
+        dispatched(64).before("large-splits"),
+    ),
     **each(
         "cat",
         *_moves(0),
         scalars(1, int),
-        dispatched(64, "elements in one input", lambda call: max(map(numel, call.values(0)))),
+        dispatched(
+            64, "elements in one input", lambda call: max(map(numel, call.values(0)))
+        ).before("large-moves"),
     ),
     **each(
         "constant_pad_nd",
@@ -149,7 +170,7 @@ TABLE: Table = {
         _pad_value,
     ),
     **each("pixel_shuffle", *_moves(0), scalars(1, int)),
-    **each("where.self", typed("bool uint8", 0), *_moves(1, 2), dispatched(64)),
+    **each("where.self", typed("bool uint8", 0), *_moves(1, 2), _LARGE),
     **each("embedding", *_moves(0), typed("int32", 1)),
     **each(
         "gather", *_moves(0), ranked(1, 8, 0), scalars(1, int), typed("int32", 2), dispatched(256)

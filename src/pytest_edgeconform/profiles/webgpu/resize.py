@@ -1,7 +1,8 @@
 """Rules for dynamic shapes, which only some handlers follow.
 
 A payload is built for the largest shapes. A handler with a resize hook then follows its operands;
-any other goes on as if they had not changed.
+any other goes on as if they had not changed. The lists here are those of 1.5, and an edition's fact
+``webgpu_resized`` has the ops that have come to follow any shape since.
 """
 
 import math
@@ -9,11 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.webgpu.joins import late_joins
 from pytest_edgeconform.profiles.webgpu.movement import COPIES, copies
 from pytest_edgeconform.profiles.webgpu.rule import (
-    Rule,
+    Checks,
     Shape,
+    changed,
     dims,
     names,
     nbytes,
@@ -64,21 +67,24 @@ _PACKED = frozenset(
 _NARROWING = _SUMS | frozenset(
     names(
         """
-        amax amin argmax argmin bmm embedding gather grid_sampler_2d index.Tensor index_select mm
-        select_copy.int slice_copy.Tensor split_with_sizes_copy upsample_bilinear2d.vec
-        upsample_nearest2d.vec et_vk:sdpa
+        amax amin any.dim argmax argmin bmm embedding gather grid_sampler_2d index.Tensor
+        index_select mm select_copy.int slice_copy.Tensor split_with_sizes_copy
+        upsample_bilinear2d.vec upsample_nearest2d.vec et_vk:sdpa
         """
     )
 )
 
 
-def _unfollowed(node: Node, varying: Collection[Tensor]) -> tuple[Rule, str] | None:
+def _unfollowed(
+    node: Node, varying: Collection[Tensor], edition: Edition
+) -> tuple[Checks, str] | None:
     """The fault of a node some of whose operands vary, as far as it holds for any size."""
     operands = [tensor in varying for tensor in node.inputs]
-    if not any(operands):
+    if not any(operands) or node.op in edition.facts["webgpu_resized"]:
         return None
     first = node.args[0]
-    if node.op in _NO_HOOK or (node.op == "aten.convolution.default" and first.rank == 4):
+    convolves = node.op == "aten.convolution.default" and (first.rank == 4 or node.args[6])
+    if node.op in _NO_HOOK or convolves:
         return _FIXED, "has a dynamic shape"
     if node.op in _SUMS and node.args[2]:
         return _FIXED, "has keepdim=True and a dynamic shape"
@@ -86,7 +92,7 @@ def _unfollowed(node: Node, varying: Collection[Tensor]) -> tuple[Rule, str] | N
         node.op in _PRODUCTS or (node.op == "aten.bmm.default" and not operands[0])
     ):
         return _FIXED, "has a second operand of dynamic shape"
-    if copies(node) and nbytes(first) != 4 * numel(first):
+    if copies(node) and nbytes(first) != 4 * numel(first) and not changed(edition, "shaped-copies"):
         return _FIXED, f"copies {first.dtype} of dynamic shape"
     return None
 
@@ -109,10 +115,12 @@ def _reached(nodes: Iterable[Node], seeds: Iterable[Tensor]) -> set[Tensor]:
     return reached
 
 
-def findings(call: Node, payload: Graph) -> Iterator[Finding]:
+def findings(call: Node, payload: Graph, edition: Edition) -> Iterator[Finding]:
     """What the file shows. It marks whole tensors as dynamic, and not their dimensions."""
     outer = zip(call.inputs, payload.inputs, strict=False)
-    seeds = [inner for tensor, inner in outer if tensor and tensor.bounds]
+    seeds = [
+        inner for tensor, inner in outer if tensor and (tensor.bounds or inner.dtype == "symint")
+    ]
     if not seeds:
         return
     results = list(zip(call.outputs, payload.outputs, strict=False))
@@ -124,15 +132,17 @@ def findings(call: Node, payload: Graph) -> Iterator[Finding]:
     certain = _reached(keeping, seeds)
     possible = _reached(payload.nodes, seeds) - fixed | certain
     for node in payload.nodes:
-        if fault := _unfollowed(node, certain):
+        if fault := _unfollowed(node, certain, edition):
             yield fault[0].at(node, fault[1])
         elif node.args[0] in possible if node.op in COPIES else False:
             if _ambiguous(node):
                 yield _GUESSED.at(node, f"has a dynamic size within {node.outputs[0]}")
-        elif _unfollowed(node, possible):
+        elif _unfollowed(node, possible, edition):
             yield _UNKNOWN.at(node, "may have a dynamic shape")
         elif node.op in _PACKED and node.args[0] in possible:
             yield from _in_words(node, node.args[0] in certain)
+    if not edition.holds(_JOIN.rule.id):
+        return
     for node, sure in late_joins(payload, certain, possible):
         found = "joins a dynamic shape with one that took two or more ops longer to get there"
         yield (_JOIN if sure else _UNKNOWN).at(node, found)
@@ -159,24 +169,27 @@ def _guess(largest: Shape, count: int) -> Shape | None:
     return None
 
 
-def live_findings(node: Node, shape_of: Callable[[Tensor], Shape]) -> list[Finding]:
+def live_findings(
+    node: Node, shape_of: Callable[[Tensor], Shape], edition: Edition
+) -> list[Finding]:
     """The faults of one node of a payload in a run, given the true shape of each of its tensors."""
     shapes = {tensor: shape_of(tensor) for tensor in node.tensors() if tensor.dtype != "symint"}
     varying = {tensor for tensor, shape in shapes.items() if shape != tensor.shape}
     if not varying:
         return []
     sizes = [tensor for tensor in node.tensors() if tensor not in shapes]
-    if fault := _unfollowed(node, {*varying, *sizes}):
+    if fault := _unfollowed(node, {*varying, *sizes}, edition):
         return [fault[0].at(node, fault[1])]
     result = node.outputs[0]
     if result not in shapes:
         return []
     shape, largest = shapes[result], dims(result)
-    if copies(node) and (guess := _guess(largest, math.prod(shape))) != shape:
+    guesses = copies(node) and edition.holds(_GUESSED.rule.id)
+    if guesses and (guess := _guess(largest, math.prod(shape))) != shape:
         return [_GUESSED.at(node, f"should give {list(shape)}, not {list(guess or largest)}")]
     if node.op in _PACKED and math.prod(shape) % 4:
         return [_FIXED.at(node, f"has {math.prod(shape)} bools, not a multiple of 4")]
-    if node.op == "aten.bmm.default":
+    if node.op == "aten.bmm.default" and node.op not in edition.facts["webgpu_resized"]:
         inner, columns = dims(node.args[1])[1:]
         in_fours = inner % 4 == columns % 4 == 0
         if shapes[node.args[1]][1] != inner or (in_fours and shape[2] % 4):

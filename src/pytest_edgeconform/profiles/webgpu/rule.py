@@ -1,12 +1,14 @@
-"""What a rule is, and the view of one op call that a rule's test gets."""
+"""How a rule is tied to its tests, and the view of one op call that a test gets."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.rule import Rule
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -18,8 +20,10 @@ OUT = -1
 
 PREPACK = "et_vk.prepack.default"
 
-#: Every rule by id, filled as the modules of this package are imported.
-RULES: dict[str, Rule] = {}
+
+def changed(edition: Edition, change: str) -> bool:
+    """Whether the runtime has that change since 1.5. The edition's data file says what each is."""
+    return change in edition.facts["webgpu_changes"]
 
 
 def dims(tensor: Tensor) -> Shape:
@@ -44,6 +48,7 @@ class Call(NamedTuple):
     #: The source of each output of a prepack or of a plain copy.
     constants: Mapping[Tensor, Tensor]
     max_buffer_bytes: int
+    edition: Edition
 
     def arg(self, position: int) -> Any:
         return self.node.args[position]
@@ -76,45 +81,40 @@ class Check(NamedTuple):
     test: Test
 
     def when(self, applies: Callable[[Call], object]) -> Check:
-        return self.rule(lambda call: bool(applies(call)) and self.test(call))
+        return Check(self.rule, lambda call: bool(applies(call)) and self.test(call))
+
+    def before(self, change: str) -> Check:
+        """Only on the versions of the runtime that lack that change."""
+        return self.when(lambda call: not changed(call.edition, change))
+
+    def since(self, change: str) -> Check:
+        return self.when(lambda call: changed(call.edition, change))
 
 
 #: The checks of each op, in order. They stop at a refusal, so later ones may rely on earlier.
 type Table = dict[str, tuple[Check, ...]]
 
 
-@dataclass(frozen=True)
-class Rule:
-    """One way in which the runtime fails. Used as a decorator, it makes a test into a check."""
+class Checks(NamedTuple):
+    """Used as a decorator, it makes a test into a check of its rule."""
 
-    id: str
-    kind: Kind
-    #: Completes "this runtime ...".
-    behaviour: str
-    remedy: str
-    rewrite: str = ""
-
-    def __post_init__(self) -> None:
-        RULES[self.id] = self
+    rule: Rule
 
     def __call__(self, test: Test) -> Check:
-        return Check(self, test)
+        return Check(self.rule, test)
 
     def at(self, node: Node, found: str) -> Finding:
-        message = f"{node.op} {found}; this runtime {self.behaviour}"
-        return Finding(self.kind, self.id, message, self.remedy, self.rewrite).at(node)
+        return self.rule.at(node, found)
 
 
-def refused(name: str, behaviour: str, remedy: str, rewrite: str = "") -> Rule:
-    return Rule(f"webgpu.{name}", Kind.REFUSED, behaviour, remedy, rewrite)
+def _checks(kind: Kind, name: str, behaviour: str, remedy: str, rewrite: str = "") -> Checks:
+    """``behaviour`` completes "this runtime ..."."""
+    return Checks(Rule(f"webgpu.{name}", kind, f"this runtime {behaviour}", remedy, rewrite))
 
 
-def wrong(name: str, behaviour: str, remedy: str, rewrite: str = "") -> Rule:
-    return Rule(f"webgpu.{name}", Kind.WRONG, behaviour, remedy, rewrite)
-
-
-def unverified(name: str, behaviour: str, remedy: str) -> Rule:
-    return Rule(f"webgpu.{name}", Kind.UNVERIFIED, behaviour, remedy)
+refused = partial(_checks, Kind.REFUSED)
+wrong = partial(_checks, Kind.WRONG)
+unverified = partial(_checks, Kind.UNVERIFIED)
 
 
 def each(ops: str, *checks: Check) -> Table:

@@ -9,23 +9,28 @@ from pytest_edgeconform.backends.executorch.arrays import to_array, to_values
 from pytest_edgeconform.backends.executorch.reference.calls import evaluating
 from pytest_edgeconform.backends.executorch.reference.method import Method
 from pytest_edgeconform.checks.findings import Finding, Level, Refused
-from pytest_edgeconform.profiles.executorch import data_findings
+from pytest_edgeconform.profiles import editions
+from pytest_edgeconform.profiles.executorch import FAMILY, data_findings
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array, Model, Node
 
 
 class ReferenceRunner:
-    """Raises ``Refused``, with unverified findings, for a file with ops that it does not know."""
+    """Raises ``Refused``, with unverified findings, for a file with ops that it does not know.
+
+    A run meets the faults of the WebGPU runtime at ``version``.
+    """
 
     level = Level.REFERENCE
     adapter = f"reference executor, torch {torch.__version__.partition('+')[0]}"
     findings: Sequence[Finding] = ()
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, version: str = "1.5") -> None:
         if missing := list(data_findings(model)):
             raise Refused(missing)
-        self._methods = {name: Method(graph) for name, graph in model.methods.items()}
+        self._edition = edition = editions.nearest(FAMILY, version)
+        self._methods = {name: Method(graph, edition) for name, graph in model.methods.items()}
 
     def run(self, inputs: Sequence[Array], method: str) -> list[Array]:
         loaded = self._methods[method]

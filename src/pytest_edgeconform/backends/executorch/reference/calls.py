@@ -13,6 +13,7 @@ from pytest_edgeconform.backends.executorch.reference import fused, quantized, s
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats import pte_ops
 from pytest_edgeconform.formats.graph import Node, Tensor
+from pytest_edgeconform.profiles.executorch import every_edition
 
 Function = Callable[..., Any]
 
@@ -22,6 +23,8 @@ _ARITHMETIC: dict[str, Function] = {
 }
 _PRIMITIVES: dict[str, Function] = _ARITHMETIC | {
     "ceil": math.ceil,
+    "floor": math.floor,
+    "pow": math.pow,
     "round": round,
     "trunc": math.trunc,
     "sym_float": float,
@@ -66,7 +69,7 @@ _VIEWS = {
     "split_with_sizes_copy": "split_with_sizes",
 }
 #: ATen ops that the WebGPU runtime has and the CPU kernels do not.
-_DELEGATE_ONLY = ("hardswish", "ones_like", "permute", "zeros_like")
+_DELEGATE_ONLY = ("hardswish", "ones_like", "permute", "silu", "zeros_like")
 _RANDOM = {"aten.rand.default", "aten.randn.default"}
 #: Arguments that say how to store the result. An out variant that has ``layout`` drops them all.
 _OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -75,7 +78,8 @@ _OPTIONS = ("dtype", "layout", "device", "pin_memory")
 @cache
 def _aten_ops() -> frozenset[str]:
     """A file must not be able to call just any torch op."""
-    ops = {pte_ops.spelling(kernel) for kernel in pte_ops.stock_kernels()}
+    kernels = {kernel for edition in every_edition() for kernel in edition.facts["kernels"]}
+    ops = {pte_ops.spelling(kernel) for kernel in kernels}
     ops |= {f"aten.{name}.default" for name in _DELEGATE_ONLY}
     return frozenset(op for op in ops - _RANDOM if op.startswith("aten."))
 

@@ -26,6 +26,10 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
 
 
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return functional.silu(gate) * up
+
+
 def sdpa(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
 
@@ -38,11 +42,16 @@ def update_cache(value: Tensor, cache: Tensor, position: int) -> Tensor:
 def sdpa_with_kv_cache(
     q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, position: int, *rest: Any
 ) -> Tensor:
-    """Causal attention over all that is cached. Tensors are batch, sequence, heads, size."""
+    """Causal attention over all that is cached. Tensors are batch, sequence, heads, size.
+
+    The runtime adds a mask to its causal one, whatever ``is_causal`` says.
+    """
     update_cache(k, keys, position)
     update_cache(v, values, position)
     start, end = int(position), int(position) + q.shape[1]
     visible = torch.ones(q.shape[1], end, dtype=torch.bool).tril(start)
+    if (mask := rest[1]) is not None:
+        visible = mask[: q.shape[1], :end].masked_fill(~visible, -torch.inf)
     q, k, v = (tensor.transpose(1, 2) for tensor in (q, keys[:, :end], values[:, :end]))
     attended = functional.scaled_dot_product_attention(
         q, k, v, visible, scale=rest[-1], enable_gqa=True
@@ -94,6 +103,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "et_vk.rms_norm.default": rms_norm,
     "et_vk.sdpa.default": sdpa,
     "et_vk.select_as_symint.default": select_as_symint,
+    "et_vk.swiglu.default": swiglu,
     "sdpa_with_kv_cache.default": sdpa_with_kv_cache,
     "update_cache.default": update_cache,
 }

@@ -13,6 +13,7 @@ from pytest_edgeconform.formats import vulkan
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.formats.pte import Jump, Move
 from pytest_edgeconform.formats.pte_state import place
+from pytest_edgeconform.profiles.editions import Edition
 
 #: How many times one run may jump back, so that a loop with no end cannot hang it.
 MAX_LOOPS = 100_000
@@ -21,14 +22,14 @@ MAX_LOOPS = 100_000
 class Method:
     """Values are kept by their place in memory, which is how views and mutable buffers work."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, edition: Edition) -> None:
         self.graph = graph
         #: The call that is being evaluated, or was last.
         self.current = Node(graph.name, "the method", (), ())
         self._memory: dict[Hashable, Any] = {}
         kernels = [node for node in graph.nodes if not node.delegate]
         calls.require_known(kernels)
-        self._payloads = {node: _payload(node) for node in graph.nodes if node.delegate}
+        self._payloads = {node: _payload(node, edition) for node in graph.nodes if node.delegate}
         self._kernels = {node: _bound(node) for node in kernels}
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
@@ -99,9 +100,9 @@ def _bound(node: Node) -> tuple[calls.Function, list[Any]]:
         return calls.bind(node)
 
 
-def _payload(node: Node) -> Payload:
+def _payload(node: Node, edition: Edition) -> Payload:
     assert node.delegate
     if node.delegate.id != vulkan.DELEGATE or node.delegate.graph is None:
         message = f"the reference executor cannot evaluate a payload of {node.delegate.id}"
         raise Refused([calls.unverified(node, "delegate", message)])
-    return Payload(node, node.delegate.graph)
+    return Payload(node, node.delegate.graph, edition)

@@ -10,6 +10,7 @@ from pytest_edgeconform.backends.executorch.reference import calls, fused
 from pytest_edgeconform.backends.executorch.reference.hazards import HAZARDS, NARROWED, differs
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.webgpu.resize import live_findings
 
 type Values = dict[Tensor, Any]
@@ -28,7 +29,8 @@ class _Step(NamedTuple):
 class Payload:
     """One delegate call. It passes memory in and out as the runtime does: by position, raw."""
 
-    def __init__(self, call: Node, graph: Graph) -> None:
+    def __init__(self, call: Node, graph: Graph, edition: Edition) -> None:
+        self._edition = edition
         self._call, self._graph, self._current = call, graph, call
         calls.require_known(graph.nodes)
         if len(call.args) != len(graph.inputs) + len(graph.outputs):
@@ -146,7 +148,11 @@ class Payload:
                         met.append(hazard.finding.at(node))
                         values[first] = faulty if with_faults else values[first]
                 live = self._dynamic and met is not None
-                if live and (faults := live_findings(node, lambda tensor: _shape(read(tensor)))):
+                if live and (
+                    faults := live_findings(
+                        node, lambda tensor: _shape(read(tensor)), self._edition
+                    )
+                ):
                     raise Refused(faults)
                 yield node
                 for tensor in spent:
