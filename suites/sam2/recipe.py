@@ -136,7 +136,7 @@ def chosen_rewrites(backend: str, attn: str) -> list[Rewrite]:
     elif backend.startswith("onnx"):
         # torch.onnx fails on the reshape that follows torch's SDPA with a mask.
         chosen.append(explicit_attention.only("decoder"))
-    if backend == "litert-gpu":
+    if backend in ("litert-gpu", "litert-web"):
         chosen += [rewrites.windows_at_rank_4, split_qkv.only("encoder"), rewrites.masks_at_rank_4]
     return chosen
 
@@ -161,7 +161,14 @@ recipe = Recipe(
     rewrites=chosen_rewrites,
     tables=model.tables,
     notes=notes,
-    backends=["webgpu", "xnnpack", "onnx", Target("litert-gpu", precisions=["fp32", "fp16"])],
+    backends=[
+        "webgpu",
+        "xnnpack",
+        "onnx",
+        Target("litert-gpu", precisions=["fp32", "fp16"]),
+        "onnx-web",
+        "litert-web",
+    ],
     params=[
         Param("weights", "sam2.1", "which release of the tiny model", list(PINS)),
         Param("size", 512, "the side of the image", parse=_size),
