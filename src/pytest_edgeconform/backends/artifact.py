@@ -216,6 +216,7 @@ class Artifact:
             result.findings += self.runner.findings
             if isinstance(self.runner, Detailed):
                 result.details = dict(self.runner.details)
+                result.notes += result.details.pop("notes", ())
         return result
 
     def static_result(self, check: str, findings: list[Finding]) -> Result:

@@ -14,7 +14,7 @@ from pytest_edgeconform.errors import Unavailable, UsageError, install_hint
 from pytest_edgeconform.formats.graph import Model, Node, Origin
 from pytest_edgeconform.params import Param, resolve
 from pytest_edgeconform.profiles import editions
-from pytest_edgeconform.runtimes.base import Runtime
+from pytest_edgeconform.runtimes.base import Located, Runtime
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -77,7 +77,10 @@ class Runner(Protocol):
 
 @runtime_checkable
 class Detailed(Protocol):
-    """A runner that has facts for reports, such as where each node was placed."""
+    """A runner that has facts for reports, such as where each node was placed.
+
+    Those under ``notes`` are sentences, which are shown with the result of loading.
+    """
 
     @property
     def details(self) -> Mapping[str, Any]: ...
@@ -234,11 +237,18 @@ class Backend:
         precision = Param("precision", self.precisions[0], "the arithmetic", self.precisions)
         return (precision, *self.lower_settings, *self.run_settings, _VERSION)
 
-    def settings(self, given: Mapping[str, object] | None = None) -> dict[str, Any]:
-        """Every setting with its value. ``version`` is that of the runtime that will be used."""
+    def settings(
+        self, given: Mapping[str, object] | None = None, near: Sequence[Path] = ()
+    ) -> dict[str, Any]:
+        """Every setting with its value. ``version`` is that of the runtime that will be used.
+
+        ``near`` has the folders from which to look for the app's own copy of that runtime.
+        """
         if isinstance(number := (given or {}).get("version"), float):
             raise UsageError(f'write the version as text, such as "{number}": 1.30 is not 1.3')
         settings = resolve(self.params, given or {}, f"setting of {self.name}")
+        if isinstance(self.runtime, Located):
+            settings |= self.runtime.locate(settings, near)
         if self.runtime:
             settings["version"] = _version(self.runtime, settings)
         return settings

@@ -51,6 +51,8 @@ class Entry:
     static: bool = False
     require: Level | None = None
     known: Sequence[KnownFailure] = ()
+    #: The folder of the gate file that lists it.
+    home: Path | None = None
 
     def __post_init__(self) -> None:
         if self.data and self.backend.format != "pte":
@@ -74,7 +76,8 @@ class Entry:
 
     def settings_by_precision(self) -> dict[str, dict[str, Any]]:
         overrides = [{"precision": precision} for precision in self.precisions] or [{}]
-        resolved = (self.backend.settings({**self.settings, **one}) for one in overrides)
+        near = [self.path.parent, *filter(None, [self.home])]
+        resolved = (self.backend.settings({**self.settings, **one}, near) for one in overrides)
         return {settings["precision"]: settings for settings in resolved}
 
 

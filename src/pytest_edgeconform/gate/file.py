@@ -89,6 +89,14 @@ def _overridden(entry: Entry, given: Mapping[str, object], overrides: Overrides)
     )
 
 
+def _from_gate(settings: Mapping[str, object], folder: Path) -> Mapping[str, object]:
+    """The app's packages are named from the gate file's folder, as its other paths are."""
+    named = settings.get("node_modules")
+    return (
+        {**settings, "node_modules": folder / Path(str(named)).expanduser()} if named else settings
+    )
+
+
 def _entries(
     table: schema.ArtifactTable, settings: Mapping[str, object], folder: Path
 ) -> Iterator[Entry]:
@@ -113,7 +121,8 @@ def _entries(
                 name=relative(path, folder),
                 backend=backend,
                 policy=policy,
-                settings=settings,
+                settings=_from_gate(settings, folder),
+                home=folder,
                 precisions=_many(table.precision),
                 data=tuple(expand(folder, _many(table.data), "data", path.stem)),
                 method=table.method,

@@ -1,9 +1,9 @@
 """What a backend needs to know about the software that runs its files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable
@@ -44,6 +44,15 @@ def runtimes_folder() -> Path:
 def driver_folder() -> Path:
     """Where ``edgeconform install`` puts software Vulkan."""
     return runtimes_folder() / "vulkan"
+
+
+@runtime_checkable
+class Located(Protocol):
+    """A runtime of which the app has its own copy, as in ``node_modules``."""
+
+    def locate(self, settings: Mapping[str, Any], near: Iterable[Path]) -> dict[str, Any]:
+        """The settings that name the copy which is nearest to the first of these paths with one."""
+        ...
 
 
 def newest_first(folder: Path) -> list[str]:

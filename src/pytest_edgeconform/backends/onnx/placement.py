@@ -96,6 +96,12 @@ def details(placed: Sequence[Placed]) -> dict[str, Any]:
     }
 
 
+def counts(placed: Sequence[Placed]) -> str:
+    count = Counter(entry.place for entry in placed)
+    shapes = f", {count['shape']} more there that only work out shapes" if count["shape"] else ""
+    return f"nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU{shapes}"
+
+
 def fallbacks(placed: Iterable[Placed], policy: Policy) -> list[Finding]:
     if policy.cpu_kernels:
         return []

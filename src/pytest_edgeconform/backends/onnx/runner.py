@@ -1,7 +1,6 @@
 """Runs an ``.onnx`` file in ONNX Runtime, in a worker process."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -122,7 +121,7 @@ class OnnxRunner:
         self._worker.close()
 
     def _place(self, assigned: list[tuple[str, str, bool]], policy: Policy) -> None:
-        from pytest_edgeconform.backends.onnx.placement import details, fallbacks, placement
+        from pytest_edgeconform.backends.onnx.placement import counts, details, fallbacks, placement
 
         placed = placement(self._model, assigned)
         if any(entry.place == "cpu" and entry.node is None for entry in placed):
@@ -137,10 +136,7 @@ class OnnxRunner:
                     raise
                 placed = placement(self._model, again, read(copy))
         self.findings, self.details = fallbacks(placed, policy), details(placed)
-        count = Counter(entry.place for entry in placed)
-        self.adapter += f"; nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU"
-        if count["shape"]:
-            self.adapter += f", {count['shape']} more there that only work out shapes"
+        self.adapter += f"; {counts(placed)}"
 
     def _call(self, action: str, *arguments: object) -> Any:
         try:
@@ -149,11 +145,14 @@ class OnnxRunner:
             reason = reason_of(error)
             if "corresponding Numpy type" in reason or "Numpy_type" in reason:
                 raise Unavailable(f"ONNX Runtime cannot pass this dtype: {reason}") from None
-            message = f"ONNX Runtime cannot {action} it: {reason}"
-            finding = Finding(Kind.REFUSED, f"onnx.{action}", message)
-            names = _NODE_NAME.findall(reason)
-            blamed = [node for node in self._model.nodes() if node.attributes[NAME] in names]
-            raise Refused([finding.at(node) for node in blamed[:1]] or [finding]) from None
+            raise Refused([refusal(self._model, RUNTIME.title, action, reason)]) from None
+
+
+def refusal(model: Model, runtime: str, action: str, reason: str) -> Finding:
+    """A runtime's error, at the node that it names."""
+    finding = Finding(Kind.REFUSED, f"onnx.{action}", f"{runtime} cannot {action} it: {reason}")
+    names = _NODE_NAME.findall(reason)
+    return next((finding.at(n) for n in model.nodes() if n.attributes[NAME] in names), finding)
 
 
 def open_cpu(model: Model, settings: Settings, policy: Policy) -> OnnxRunner:

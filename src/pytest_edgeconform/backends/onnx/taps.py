@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import onnx
@@ -30,6 +30,14 @@ if TYPE_CHECKING:
 _WINDOW = 16
 #: How many turns of a loop are looked into. Each is as slow as a small model of its own.
 _MAX_TURNS = 64
+
+
+class Session(Protocol):
+    """A worker that holds a ``session.Session``, or something that loads and runs as one does."""
+
+    def call(self, method: str, *arguments: Any) -> Any: ...
+
+    def close(self) -> None: ...
 
 
 def _open(model: Model, *, optimize: bool) -> Runner:
@@ -104,7 +112,7 @@ class Cutter:
         return bytes(piece.SerializeToString())
 
     def run(
-        self, worker: Worker, nodes: Sequence[Node], values: Mapping[Tensor, Array]
+        self, worker: Session, nodes: Sequence[Node], values: Mapping[Tensor, Array]
     ) -> dict[Tensor, Array]:
         """Every output of ``nodes``, given the values that they read."""
         results = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
@@ -261,10 +269,14 @@ def _refusing() -> Iterator[None]:
 def _bisect(
     model: Model, settings: Settings, inputs: Sequence[Array], method: str, *, webgpu: bool
 ) -> Culprit | None:
+    return first_wrong(model, inputs, start(webgpu, settings))
+
+
+def first_wrong(model: Model, inputs: Sequence[Array], worker: Session) -> Culprit | None:
     """The first node that a provider gets wrong, each run of nodes starting from right values."""
     precision = "fp16" if has_halves(model) else "fp32"
     limit = DEFAULT_ERROR[precision] or 0
-    with start(webgpu, settings) as worker:
+    with closing(worker):
         for window, values, cutter, _ in _windows(model, inputs):
             if cutter is None:
                 continue

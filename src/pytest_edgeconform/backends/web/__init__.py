@@ -45,6 +45,7 @@ ONNX = Backend(
     run_extra="web",
     lowerer=onnx.WEBGPU.lowerer,
     runner=_ONNX_RUNNER,
+    bisects={_ONNX_RUNNER: f"{__name__}.onnx_search:bisect"},
     policy=Policy(cpu_kernels=False),
     precisions=("fp32", "fp16"),
     lower_settings=onnx.WEBGPU.lower_settings,
@@ -60,7 +61,9 @@ LITERT = Backend(
     run_extra="web",
     lowerer=litert.GPU.lowerer,
     runner=_LITERT_RUNNER,
+    bisects={_LITERT_RUNNER: f"{__name__}.litert_search:bisect"},
     policy=Policy(cpu_kernels=False),
+    # Given no precision, LiteRT.js compiles the shaders of fp32. The native default is fp16.
     precisions=("fp32", "fp16"),
     lower_settings=litert.GPU.lower_settings,
     run_settings=_IN_BROWSER,

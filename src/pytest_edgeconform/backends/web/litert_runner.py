@@ -18,6 +18,7 @@ from pytest_edgeconform.formats.graph import Model
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
+_UNPASSABLE = re.compile(r"Element type (\w+) is not supported\.")
 _LEFT = re.compile(r"the remaining (\d+) operations will run on the CPU")
 
 
@@ -46,6 +47,10 @@ class LiteRtWebRunner(WebRunner):
         return self.evaluate({"signature": key, **options}, inputs)
 
     def refusal(self, action: str, reply: Reply) -> list[Finding]:
+        if unpassable := _UNPASSABLE.fullmatch(reply.error or ""):
+            message = f"LiteRT.js cannot pass {unpassable[1].lower()} tensors in or out"
+            remedy = "give the model float32, int32 or uint8 inputs and outputs"
+            return [Finding(Kind.REFUSED, "web.dtype", message, remedy)]
         return reasons.failure(self.model, action, reply.error or "", reply.log)
 
     def _place(self, loaded: Reply, policy: Policy) -> None:

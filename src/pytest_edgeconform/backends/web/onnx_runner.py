@@ -1,13 +1,12 @@
 """Runs an ``.onnx`` file in ONNX Runtime Web."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform.backends.base import Settings
 from pytest_edgeconform.backends.onnx import placement
-from pytest_edgeconform.backends.onnx.runner import _NODE_NAME, reason_of
+from pytest_edgeconform.backends.onnx.runner import reason_of, refusal
 from pytest_edgeconform.backends.web import ONNX_RUNTIME
 from pytest_edgeconform.backends.web.runner import WebRunner
 from pytest_edgeconform.backends.web.tab import Library, Reply
@@ -24,6 +23,7 @@ _EXPORTS = {"jsep": ".", "webgpu": "./webgpu"}
 _PLACEMENT = re.compile(r"VerifyEachNodeIsAssignedToAnEp\] +(.*?)(?:\x1b\[m)?$", re.DOTALL)
 _PROVIDER = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
 _NODE = re.compile(r"(\S+) \((.*)\)", re.DOTALL)
+_KERNEL = re.compile(r'\[WebGPU\] Kernel "\[(\w+)\] (.*?)" failed')
 _STATUS = re.compile(r"^.*?ERROR_CODE: \d+, ERROR_MESSAGE: ")
 
 
@@ -38,7 +38,7 @@ class OnnxWebRunner(WebRunner):
         title = f"{ONNX_RUNTIME.title} {package.version} ({build})"
         super().__init__(model, settings, Library("onnx.js", package, _EXPORTS[build]), title)
         try:
-            if settings["precision"] == "fp16" or has_halves(model):
+            if settings["precision"] == "fp16" or _computes_halves(model):
                 self.require_fp16(f"{model.path.name} computes in float16")
             data = {f"data{index}": path for index, path in enumerate(model.data_files)}
             places = [
@@ -63,12 +63,11 @@ class OnnxWebRunner(WebRunner):
 
     def refusal(self, action: str, reply: Reply) -> list[Finding]:
         reason = reason_of(Exception(_STATUS.sub("", reply.error or "")))
-        finding = Finding(
-            Kind.REFUSED, f"onnx.{action}", f"ONNX Runtime Web cannot {action} it: {reason}"
-        )
-        names = _NODE_NAME.findall(reason)
-        blamed = [node for node in self.model.nodes() if node.attributes[NAME] in names]
-        return [finding.at(node) for node in blamed[:1]] or [finding]
+        # JSEP words it so: Kernel "[Resize] name" failed.
+        reason = _KERNEL.sub(r"the \1 node with name '\2' failed", reason)
+        return [
+            refusal(self.model, ONNX_RUNTIME.title, action, reason.replace(" with name ''", ""))
+        ]
 
     def _place(self, loaded: Reply, policy: Policy) -> None:
         assigned = assignments(self.model, [text for _, text in loaded.console])
@@ -79,10 +78,16 @@ class OnnxWebRunner(WebRunner):
         placed = placement.placement(self.model, assigned)
         self.findings += placement.fallbacks(placed, policy)
         self.details |= placement.details(placed)
-        count = Counter(entry.place for entry in placed)
-        self.adapter += f"; nodes: {count['gpu']} on the GPU, {count['cpu']} on the CPU"
-        if count["shape"]:
-            self.adapter += f", {count['shape']} more there that only work out shapes"
+        self.adapter += f"; {placement.counts(placed)}"
+
+
+def _computes_halves(model: Model) -> bool:
+    """Weights that are only stored as float16 are widened as the file loads, on any adapter."""
+    return has_halves(model) and any(
+        tensor.dtype == "float16" and not (tensor.constant and node.op in ("Cast", "Constant"))
+        for node in model.nodes()
+        for tensor in node.tensors()
+    )
 
 
 def assignments(model: Model, lines: Sequence[str]) -> list[tuple[str, str, bool]] | None:

@@ -24,9 +24,12 @@ _KNOWN_INPUT = [[1.0, -2.0, 3.0, 47.0]]
 #: A tab's memory never shrinks, so one that has held a file of this many bytes is not used again.
 _LARGE = 32 * 2**20
 _IDLE_TABS = 3
-_CONSOLE_LINES = 20
-#: Both libraries print all of their native log as errors. These lines of it are none.
-_CHATTER = re.compile(r"\S+ \S+ \[[VI]:onnxruntime|INFO: |VERBOSE: |I\d{4} |.*NPU accelerator")
+_CONSOLE_LINES, _NOTES = 20, 5
+#: Both libraries print all of their native log as errors. These lines of it report no fault.
+_CHATTER = re.compile(
+    r"\S+ \S+ \[[VI]:onnxruntime|INFO: |VERBOSE: |I\d{4} "
+    r"|.*(NPU accelerator|VerifyEachNodeIsAssignedToAnEp)"
+)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PAST_LIMIT = re.compile(r"(exceeds|larger than) the max|maximum .* limit", re.IGNORECASE)
 
@@ -42,14 +45,18 @@ class WebRunner(ABC):
         self._key = library.package.folder, library.subpath, settings["limits"]
         self._loaded: tuple[Mapping[str, object], Mapping[str, Path | bytes]] | None = None
         self._lost: WorkerDied | None = None
+        self._closed = False
         self._tab = self._take_tab()
         gpu = self._tab.gpu
         self.adapter = f"{title} in Chromium {self._tab.browser.version}, {gpu['name']}"
         self.adapter += " (software)" * gpu["software"]
-        self.adapter += ", with the adapter's own limits" * (settings["limits"] == "adapter")
         self.findings: list[Finding] = []
         #: ``console`` has the errors and warnings of the load and of the runs so far.
-        self.details: dict[str, Any] = {"gpu": gpu, "console": []}
+        self.details: dict[str, Any] = {
+            "gpu": gpu,
+            "console": [],
+            "notes": [_limits(gpu, settings)],
+        }
 
     @abstractmethod
     def refusal(self, action: str, reply: Reply) -> list[Finding]:
@@ -57,15 +64,15 @@ class WebRunner(ABC):
 
     def close(self) -> None:
         tab, self._lost = self._tab, self._lost or WorkerDied("the file has been closed")
-        if self._key is None or not tab.alive:
+        if self._closed or not tab.alive:
             return
-        key, self._key = self._key, None
+        self._closed = True
         if total_size(self.model) >= _LARGE:
             return tab.close()
         with suppress(WorkerDied):
             tab.call("unload", {})
         if tab.alive:
-            tab.browser.idle.append((key, tab))
+            tab.browser.idle.append((self._key, tab))
             if len(tab.browser.idle) > _IDLE_TABS:
                 tab.browser.idle.pop(0)[1].close()
 
@@ -74,6 +81,7 @@ class WebRunner(ABC):
         self._loaded = None
         reply = self._call("load", options, files=files)
         self._loaded = options, files
+        self.details["notes"][1:] = [f"console: {line}" for line in _complaints(reply)[:_NOTES]]
         return reply
 
     def evaluate(self, options: Mapping[str, object], inputs: Sequence[Array]) -> list[Array]:
@@ -162,6 +170,18 @@ class WebRunner(ABC):
         return Finding(
             kind, "web.limit", f"it is past a limit of {device}{outcome}: {error}", remedy
         )
+
+
+def _limits(gpu: Mapping[str, Any], settings: Settings) -> str:
+    limits = gpu["limits"]
+    whose = "those of a default WebGPU device"
+    if settings["limits"] == "adapter":
+        whose = "this adapter's own, which a visitor's device may lack"
+    return (
+        f"the limits were {whose}: {limits['maxStorageBufferBindingSize'] / 2**20:.0f} MiB a "
+        f"binding, {limits['maxBufferSize'] / 2**20:.0f} MiB a buffer, and "
+        f"{limits['maxStorageBuffersPerShaderStage']} buffers a shader"
+    )
 
 
 def _complaints(reply: Reply) -> list[str]:

@@ -1,9 +1,13 @@
 // Stands between a library and WebGPU: gives it a visitor's device, and sees all of its errors.
 
 const FILTERS = ["validation", "out-of-memory", "internal"];
+const CLEARABLE = globalThis.GPUBufferUsage?.STORAGE | globalThis.GPUBufferUsage?.COPY_DST;
 const { pushErrorScope, popErrorScope } = globalThis.GPUDevice?.prototype ?? {};
 
 const devices = new Set();
+/** Weak references to the storage buffers, each with its device. */
+const buffers = new Map();
+const destroyed = new WeakSet();
 const seen = [];
 const loss = Promise.withResolvers();
 
@@ -19,8 +23,9 @@ export async function start(limits) {
   const { vendor, architecture, description, isFallbackAdapter } = adapter.info;
   // A device for which nothing is asked has the limits that the standard promises everywhere.
   const plain = await adapter.requestDevice();
+  const source = limits === "default" ? plain.limits : adapter.limits;
   const offered = {};
-  for (const name in plain.limits) offered[name] = (limits === "default" ? plain : adapter).limits[name];
+  for (const name in source) offered[name] = source[name];
   plain.destroy();
   // The flag that turns WebGPU on also adds features that no visitor has.
   const features = [...adapter.features].filter((name) => !name.startsWith("chromium-")).sort();
@@ -40,12 +45,25 @@ export async function start(limits) {
 function intercept() {
   // On a machine with two GPUs, the one that is named must be the one that computes.
   wrap(GPU, "requestAdapter", (call) => call({ powerPreference: "high-performance" }));
-  wrap(GPUAdapter, "requestDevice", async (call, descriptor) => adopt(await call(descriptor)));
+  wrap(GPUAdapter, "requestDevice", async (call, parts) => adopt(await call(...parts)));
+  wrap(GPUDevice, "destroy", (call, _, device) => {
+    devices.delete(device);
+    call();
+  });
   wrap(GPUDevice, "popErrorScope", async (call) => note(await call()));
+  wrap(GPUDevice, "createBuffer", (call, parts, device) => {
+    const buffer = call(...parts);
+    if ((buffer.usage & CLEARABLE) === CLEARABLE) buffers.set(new WeakRef(buffer), device);
+    return buffer;
+  });
+  wrap(GPUBuffer, "destroy", (call, _, buffer) => {
+    destroyed.add(buffer);
+    call();
+  });
   for (const name of ["dispatchWorkgroups", "dispatchWorkgroupsIndirect"]) {
-    wrap(GPUComputePassEncoder, name, (call, ...sizes) => {
+    wrap(GPUComputePassEncoder, name, (call, parts) => {
       dispatches += 1;
-      call(...sizes);
+      call(...parts);
     });
   }
 }
@@ -53,7 +71,7 @@ function intercept() {
 function wrap({ prototype }, name, around) {
   const original = prototype[name];
   prototype[name] = function (...parts) {
-    return around(original.bind(this), ...parts);
+    return around(original.bind(this), parts, this);
   };
 }
 
@@ -75,6 +93,20 @@ function note(error) {
 
 function open(device) {
   for (const filter of FILTERS) pushErrorScope.call(device, filter);
+}
+
+/** Fills every storage buffer that a library still holds with zeros, as a new one is. */
+export function zeroBuffers() {
+  for (const [reference, device] of buffers) {
+    const buffer = reference.deref();
+    if (!buffer || destroyed.has(buffer) || !devices.has(device)) {
+      buffers.delete(reference);
+    } else {
+      const encoder = device.createCommandEncoder();
+      encoder.clearBuffer(buffer, 0, buffer.size - (buffer.size % 4));
+      device.queue.submit([encoder.finish()]);
+    }
+  }
 }
 
 /** Starts to collect errors. Unlike events, scopes can be waited for. */

@@ -1,11 +1,20 @@
 // Drives ONNX Runtime Web, as an app would.
 
 import * as ort from "library";
+import * as gpu from "./gpu.js";
 
 let session;
+let programs;
 
 export function start() {
   ort.env.wasm.numThreads = 1;
+  // JSEP keeps compiled programs for all sessions, under keys that leave some attributes out, so
+  // one file could be given another's program. That cache is private: catch it at its first use.
+  const { set } = Map.prototype;
+  Map.prototype.set = function (key, value) {
+    if (value?.computePipeline) [programs, Map.prototype.set] = [this, set];
+    return set.call(this, key, value);
+  };
 }
 
 export async function load({ externalData = [], optimize = true }) {
@@ -34,6 +43,9 @@ export async function unload() {
   const last = session;
   session = undefined;
   await last?.release();
+  programs?.clear();
+  // It pools buffers too, and a kernel that writes nothing would return an earlier file's answer.
+  gpu.zeroBuffers();
 }
 
 /** Whether the library is in order after this error: it turned a file down, and did not trap. */
