@@ -26,7 +26,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The tests also run a newer LiteRT than the converter's. Where this fails, they say so.
 setup: .venv/.dev .venv/vulkan
+	-$(BIN)/edgeconform install litert-gpu==2.5.1
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -20,7 +20,7 @@ _ENUMS |= {"mode": "MirrorPadMode"}
 
 
 def _names(enum: str) -> list[str]:
-    values = {v: k for k, v in vars(getattr(schema, enum)).items() if isinstance(v, int)}
+    values = {v: k for k, v in vars(getattr(schema, enum)).items() if not k.startswith("__")}
     return [values[index] for index in range(len(values))]
 
 

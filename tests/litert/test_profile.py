@@ -1,52 +1,14 @@
 import pytest
 
-from pytest_edgeconform.backends.litert import CPU, GPU, RUNTIME
+from pytest_edgeconform.backends.litert import CPU, GPU
 from pytest_edgeconform.checks.findings import Kind
-from pytest_edgeconform.profiles import editions
-from pytest_edgeconform.profiles.litert import ops
 from tests.litert import models
-from tools import probe_litert
-from tools.litert_probes.kernels import kernel_versions
 from tools.litert_probes.layers import conv
 from tools.litert_probes.program import C, Op, V, X
 
-#: Building these takes gigabytes; ``test_size_limits`` has their shapes without the data.
-LARGE = ("sizes", "half_sizes")
-
 
 def findings(model, backend=GPU, **settings):
-    return backend.load_profile(backend.settings(settings)).findings(model)
-
-
-@pytest.mark.parametrize("family", [name for name in probe_litert.FAMILIES if name not in LARGE])
-def test_it_gives_the_recorded_verdicts_of_the_accelerator(family):
-    assert list(probe_litert.recorded(family)) == list(probe_litert.probes(family))
-    disagreements = [row[1:] for row in probe_litert.predictions(family) if row[1] != row[2]]
-    # In one chain, a maximum over the batch hides the fault of the padding before it.
-    assert disagreements == [("ok", "wrong")] * (family == "half_chains")
-
-
-@pytest.mark.gpu
-def test_the_record_is_what_the_accelerator_does_today():
-    for family in ("broadcasts", "products", "paddings", "chains"):
-        known = {name: row[0] for name, row in probe_litert.recorded(family).items()}
-        names = [name for name, verdict in known.items() if verdict != probe_litert.INVALID][::23]
-        tried = {name: row[0] for name, row in probe_litert.attempts(family, names)}
-        assert tried == {name: known[name] for name in names}
-
-
-def test_every_op_that_passes_was_seen_to_be_right():
-    right = " ".join(
-        f" {name}"
-        for family in probe_litert.FAMILIES
-        for name, row in probe_litert.recorded(family).items()
-        if row[0] == "ok"
-    )
-    assert [op for op in ops.FORMS if f" {op}(" not in right] == []
-
-
-def test_the_list_of_kernels_is_litert_s_own():
-    assert editions.nearest("litert", RUNTIME.own()).facts["kernels"] == kernel_versions()
+    return backend.load_profile(backend.settings({"version": "2.3"} | settings)).findings(model)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from tools.litert_probes.elementwise import SHAPES
+from tools.litert_probes.elementwise import POSITIVE, SHAPES
 from tools.litert_probes.program import C, Channels, Composite, Op, Outputs, V, X
 
 
@@ -231,7 +231,8 @@ def graphs() -> Iterator[Op]:
     """Op versions, dynamic shapes, empty tensors and unusual outputs."""
     for version in range(2, 7):
         for name in ("ABS", "EXP", "GELU", "LOGISTIC", "TANH", "RELU", "RELU6", "RSQRT", "SQRT"):
-            yield Op(name, X(2, 6), version=version)
+            span = POSITIVE if "SQRT" in name else (-2, 2)
+            yield Op(name, X(2, 6, span=span), version=version)
         for name in ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV"):
             yield Op(name, X(2, 6), X(2, 6), version=version)
         yield Op("LESS", X(2, 6), X(2, 6), out="bool", version=version)

@@ -1,8 +1,9 @@
 """Walks a file as the GPU accelerator does, and gives each node's verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.errors import FormatError
@@ -26,6 +27,18 @@ _PASSED_ON = Rule(
     "the accelerator never fills it",
     "leave that output out",
 )
+_REPEATED = Rule(
+    "litert.lost-output/repeated",
+    Kind.WRONG,
+    "the accelerator fills only one of them",
+    "return it once, and use it twice in the app",
+)
+_IO_TYPE = Rule(
+    "litert.io-type",
+    Kind.REFUSED,
+    "LiteRT.js passes only float32, int32 and uint8",
+    "pass it as one of those, and convert it inside the model",
+)
 _NAMES = Rule(
     "litert.input-names",
     Kind.REFUSED,
@@ -45,13 +58,17 @@ REMEDIES = {
 
 
 def findings(model: Model, edition: Edition, precision: str) -> Iterator[Finding]:
-    for suspected in suspicions(model, edition, precision):
-        if finding := next((f for f in suspected if edition.holds(case(f))), None):
-            yield published(finding)
+    return map(published, standing(suspicions(model, edition, precision), edition))
+
+
+def standing(nodes: Iterable[Iterable[Finding]], edition: Edition) -> Iterator[Finding]:
+    """Of each node's suspicions, the first that holds for the edition."""
+    for suspected in nodes:
+        yield from islice((f for f in suspected if edition.holds(case(f))), 1)
 
 
 def suspicions(model: Model, edition: Edition, precision: str) -> Iterator[Iterator[Finding]]:
-    """For each node, what any version gets wrong about it. The first that holds hides the rest."""
+    """For each node, what any version gets wrong about it, the worst first."""
     untried = {node.id for node in model.nodes() if _untried(node)}
     lacking = {f.nodes[0]: f for f in kernels.findings(model, edition) if f.nodes[0] not in untried}
     yield from (iter([finding]) for finding in lacking.values())
@@ -71,6 +88,12 @@ def _boundary(graph: Graph) -> Iterator[Finding]:
     for tensor in graph.outputs:
         if tensor.details["index"] in given and graph.nodes:
             yield _PASSED_ON.finding(f"the output {tensor.name} is also an input")
+    if len({tensor.details["index"] for tensor in graph.outputs}) < len(graph.outputs):
+        yield _REPEATED.finding("two outputs are one tensor")
+    for role, tensors in (("input", graph.inputs), ("output", graph.outputs)):
+        for tensor in tensors:
+            if tensor.dtype not in ("float32", "int32", "uint8"):
+                yield _IO_TYPE.finding(f"the {role} {tensor.name} is {tensor.dtype}")
     names = [tensor.name for tensor in graph.inputs if tensor.name]
     if len(set(names)) < len(names):
         yield _NAMES.finding("two inputs have one name")
@@ -78,19 +101,19 @@ def _boundary(graph: Graph) -> Iterator[Finding]:
 
 def _judge(call: Call, precision: str) -> Iterator[Finding]:
     node = call.node
-    if node.op in ops.FORMS:
-        try:
-            yield from ops.findings(call)
-            yield from limits.findings(call, precision)
-        except ArithmeticError, FormatError, LookupError, TypeError, ValueError:
-            yield UNJUDGED.at(node, "has operands that do not fit it")
-        return
     if node.op == "STABLEHLO_COMPOSITE":
         name = call.option("name", "")
         broken = _NATIVE_COMPOSITE if name in _NATIVE else _OTHER_COMPOSITE
         yield broken.at(node, f"is the composite {name}")
-    elif not _untried(node):
+    elif node.op in ops.NEWER_OPS or not (node.op in ops.FORMS or _untried(node)):
         remedy = REMEDIES.get(node.op, _UNSUPPORTED.remedy)
         rewrite = "" if call.computed else "fold_constants"
         yield replace(_UNSUPPORTED, remedy=remedy, rewrite=rewrite).at(node, "has no GPU kernel")
-    yield UNJUDGED.at(node, "has a parser in the accelerator, which was not tried")
+    if node.op not in ops.FORMS:
+        yield UNJUDGED.at(node, "has a parser in the accelerator, which was not tried")
+        return
+    try:
+        yield from ops.findings(call)
+        yield from limits.findings(call, precision)
+    except ArithmeticError, FormatError, LookupError, TypeError, ValueError:
+        yield UNJUDGED.at(node, "has operands that do not fit it")

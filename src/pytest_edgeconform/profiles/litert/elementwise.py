@@ -7,7 +7,7 @@ from dataclasses import replace
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert.calls import Call, held, misplaced, sizes, varies
-from pytest_edgeconform.profiles.litert.rules import FOLD, HALF, OPTION, UNJUDGED, rule
+from pytest_edgeconform.profiles.litert.rules import FOLD, HALF, OPTION, UNJUDGED, rule, variant
 
 _COMMUTATIVE = [
     "ADD",
@@ -40,8 +40,8 @@ _BRANCH = rule(
     Kind.FALLBACK, "select-broadcast", "write it as a product with the mask, or as a concatenation"
 )
 _MASK_REMEDY = "give the mask the rank of the values, or add it as a float bias"
-_MASK = rule(Kind.WRONG, "mask-rank", _MASK_REMEDY)
-_MASK_BATCH = rule(Kind.REFUSED, "mask-rank", _MASK_REMEDY)
+_MASK = rule(Kind.WRONG, "mask-rank/misread", _MASK_REMEDY)
+_MASK_BATCH = rule(Kind.REFUSED, "mask-rank/batch", _MASK_REMEDY)
 
 
 def leaky_relu(call: Call) -> Iterator[Finding]:
@@ -96,18 +96,26 @@ def _with_constant(call: Call, value: Tensor, constant: Tensor) -> Iterator[Find
     astray = misplaced(shape, call.result, "BHWC" if real else None)
     if real and len(shape) == 4 and "B" not in held(sizes(value)):
         astray += (-4,) * (shape[0] > 1)
-    if misplaced(sizes(value), call.result) or varies(constant, astray):
-        source = call.wiring.makers.get(value)
-        projected = source is not None and source.node.op == "FULLY_CONNECTED"
-        scaled = node.op == "MUL" and projected and math.prod(shape[:-1]) == 1 < math.prod(shape)
-        found = f"broadcasts {value} with a constant {constant}, along the wrong axes"
-        flattens = (
-            projected and node.op in ("ADD", "SUB", "MUL", "DIV") and math.prod(shape[:-1]) > 1
-        )
-        yield (_SCALE if scaled else _FLATTEN if flattens else _ALIGN).at(node, found)
+    numbers = "quantized" if constant.quantization else "float" if real else "integer"
+    if misplaced(sizes(value), call.result):
+        yield _misaligned(call, value, constant, f"{numbers}-operand")
+    if varies(constant, astray):
+        yield _misaligned(call, value, constant, f"{numbers}-constant")
     swapped = constant is call.inputs[0] and node.op not in _COMMUTATIVE
     if swapped and not real and math.prod(shape) > 1:
         yield _ORDER.at(node, f"has a constant {constant} first, and takes it as the second")
+
+
+def _misaligned(call: Call, value: Tensor, constant: Tensor, case: str) -> Finding:
+    op, shape, source = call.node.op, sizes(constant), call.wiring.makers.get(value)
+    broken = _ALIGN
+    if source is not None and source.node.op == "FULLY_CONNECTED":
+        if op == "MUL" and math.prod(shape[:-1]) == 1 < math.prod(shape):
+            broken = _SCALE
+        elif op in ("ADD", "SUB", "MUL", "DIV") and math.prod(shape[:-1]) > 1:
+            broken = _FLATTEN
+    found = f"broadcasts {value} with a constant {constant}, along the wrong axes"
+    return variant(broken, case).at(call.node, found)
 
 
 def select(call: Call) -> Iterator[Finding]:

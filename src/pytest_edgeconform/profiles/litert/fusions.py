@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
-from pytest_edgeconform.profiles.litert.calls import Call, held, sizes
-from pytest_edgeconform.profiles.litert.layers import flattens
+from pytest_edgeconform.profiles.litert.calls import Call, held, sizes, varies
+from pytest_edgeconform.profiles.litert.layers import flattens, grouped, uneven_groups
 from pytest_edgeconform.profiles.litert.rules import CRASH, rule
 
 _LOST = rule(
@@ -16,6 +16,7 @@ _LOST = rule(
 _PADDING = rule(Kind.WRONG, "merged-padding", "pad by concatenating a constant")
 _AVERAGE = replace(_PADDING, remedy="write the pool as a depthwise convolution")
 _WIDENED = rule(Kind.WRONG, "merged-broadcast", "give the layer as many channels as the constant")
+_SCALED = rule(Kind.WRONG, "merged-scale", "fold the factors into the convolution's weights")
 _COPY = rule(Kind.WRONG, "single-input", "leave the op out")
 
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
@@ -29,7 +30,7 @@ _LOW = -1e4
 def findings(call: Call) -> Iterator[Finding]:
     yield from _copy(call)
     readers = call.wiring.readers[call.node.outputs[0]]
-    if len(readers) != 1:
+    if len(readers) != 1 or uneven_groups(call) or uneven_groups(readers[0]):
         return
     if call.node.op in ("PAD", "PADV2"):
         yield from _padding(call, readers[0])
@@ -38,6 +39,10 @@ def findings(call: Call) -> Iterator[Finding]:
         scaling = call if _is_affine(call) else readers[0]
         if sizes(scaling.computed[0])[-1:] != scaling.result[-1:]:
             yield _WIDENED.at(scaling.node, "widens one channel to several, next to a layer")
+        if call.node.op == "MUL" and grouped(readers[0]):
+            (factors,) = (tensor for tensor in call.inputs if tensor and tensor.constant)
+            if sizes(factors) and varies(factors, (-1,)):
+                yield _SCALED.at(call.node, "scales each channel before a grouped convolution")
 
 
 def _lost(call: Call, reader: Call) -> Iterator[Finding]:

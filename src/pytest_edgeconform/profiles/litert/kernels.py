@@ -6,6 +6,7 @@ from dataclasses import replace
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node, Tensor
 from pytest_edgeconform.formats.tflite import op_names
+from pytest_edgeconform.profiles import editions
 from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.rule import Rule
 
@@ -32,8 +33,10 @@ _VERSION = replace(_MISSING, remedy="convert it with a converter that matches th
 
 
 def findings(model: Model, edition: Edition) -> Iterator[Finding]:
+    # LiteRT.js is held to the table of the Python package of its series.
+    facts = edition.facts or editions.nearest("litert", edition.series).facts
     for node in model.nodes():
-        if finding := _judge(node, edition.facts["kernels"]):
+        if finding := _judge(node, facts["kernels"]):
             yield finding
         elif any(map(_misquantized, node.tensors())):
             yield _AXIS.at(node, "has a tensor whose scales do not fit its quantized axis")

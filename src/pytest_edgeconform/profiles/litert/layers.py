@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.profiles.litert.calls import Call, held
-from pytest_edgeconform.profiles.litert.rules import CRASH, OPTION, TWICE, rule
+from pytest_edgeconform.profiles.litert.rules import CRASH, OPTION, TWICE, rule, variant
 
 _BIAS_REMEDY = "make both the weights and the bias constants, or leave the bias out"
 _BIAS = rule(Kind.REFUSED, "computed-bias", _BIAS_REMEDY)
@@ -16,6 +15,7 @@ _GROUPS = rule(
     "conv-groups",
     "give each group a multiple of 4 inputs and outputs, or a convolution of its own",
 )
+_WIDE_GROUPS = rule(Kind.REFUSED, "conv-groups/wide", _GROUPS.remedy)
 _STRIDE = rule(
     Kind.WRONG, "quantized-stride", "slice the input first, or keep these weights in float"
 )
@@ -26,13 +26,14 @@ _TRANSPOSED = rule(
 _ROWS = rule(
     Kind.WRONG, "dense-shape", "reshape its input to (1, rows, features), and keep that rank"
 )
+_MANY_ROWS = rule(Kind.REFUSED, "dense-shape/many-quantized", _ROWS.remedy)
 _WEIGHT_ONLY = rule(Kind.REFUSED, "weight-only", "quantize it dynamically, or store it as float16")
 _ADJOINT = rule(
     Kind.WRONG, "matmul-adjoint", "store the constant transposed, and transpose the input apart"
 )
-_BATCH = rule(
-    Kind.WRONG, "matmul-broadcast", "give both operands the same batch dimensions, as by torch.cat"
-)
+_BATCH_REMEDY = "give both operands the same batch dimensions, as by torch.cat"
+_BATCH_DECLINED = rule(Kind.FALLBACK, "matmul-broadcast/declined", _BATCH_REMEDY)
+_BATCH = rule(Kind.WRONG, "matmul-broadcast/misread", _BATCH_REMEDY)
 
 
 def _bias(call: Call, position: int = 2) -> Iterator[Finding]:
@@ -48,16 +49,31 @@ def conv(call: Call) -> Iterator[Finding]:
     groups = call.shape(0)[3] // inputs
     found = f"has {groups} groups of {inputs} inputs and {outputs // groups} outputs"
     if groups > 1 and not weights.constant:
-        yield _GROUPS.at(node, f"{found}, and computed weights")
-    depthwise = inputs == 1 and outputs == groups
-    if groups > 1 and not depthwise and (inputs % 4 or outputs // groups % 4):
-        yield (replace(_GROUPS, kind=Kind.REFUSED) if inputs > 4 else _GROUPS).at(node, found)
+        yield variant(_GROUPS, "computed").at(node, f"{found}, and computed weights")
+    if uneven_groups(call):
+        yield (_WIDE_GROUPS if inputs > 4 else variant(_GROUPS, "narrow")).at(node, found)
     if (
         weights.dtype in ("int8", "int4")
         and height == width == 1
         and call.result[:3] != call.shape(0)[:3]
     ):
         yield _STRIDE.at(node, f"has {weights.dtype} weights, a 1x1 kernel and a stride")
+
+
+def grouped(call: Call) -> bool:
+    """Whether it is a CONV_2D of several groups that is not depthwise."""
+    if call.node.op != "CONV_2D":
+        return False
+    channels, (outputs, _, _, inputs) = call.shape(0)[3], call.shape(1)
+    return channels > inputs and not (inputs == 1 and outputs == channels)
+
+
+def uneven_groups(call: Call) -> bool:
+    """The versions that get such a convolution right make one for each group, and merge none."""
+    if not grouped(call):
+        return False
+    outputs, _, _, inputs = call.shape(1)
+    return bool(inputs % 4 or outputs // (call.shape(0)[3] // inputs) % 4)
 
 
 def depthwise(call: Call) -> Iterator[Finding]:
@@ -74,7 +90,7 @@ def depthwise(call: Call) -> Iterator[Finding]:
 def transpose_conv(call: Call) -> Iterator[Finding]:
     yield from _bias(call, 3)
     if call.activation:
-        yield _TRANSPOSED.at(call.node, "has a fused activation")
+        yield variant(_TRANSPOSED, "activation").at(call.node, "has a fused activation")
     if call.option("padding", "SAME") != "SAME":
         return
     for axis, stride in [(1, call.option("stride_h")), (2, call.option("stride_w"))]:
@@ -83,7 +99,7 @@ def transpose_conv(call: Call) -> Iterator[Finding]:
         cropped = max(kernel - (size - 1) % stride - 1, 0) // 2
         if cropped != max((size - 1) * stride + kernel - call.result[axis], 0) // 2:
             found = f"has SAME padding with kernel {kernel} and stride {stride}, at size {size}"
-            yield _TRANSPOSED.at(call.node, found)
+            yield variant(_TRANSPOSED, "same").at(call.node, found)
 
 
 def fully_connected(call: Call) -> Iterator[Finding]:
@@ -92,13 +108,14 @@ def fully_connected(call: Call) -> Iterator[Finding]:
         yield OPTION.at(node, "has uint8 weights")
     yield from _bias(call)
     if len(shape) == 1 or shape[-1] != call.shape(1)[-1]:
-        yield _ROWS.at(node, f"reads {call.operand(0)} as rows of {call.shape(1)[-1]}")
+        yield variant(_ROWS, "rows").at(
+            node, f"reads {call.operand(0)} as rows of {call.shape(1)[-1]}"
+        )
     if not weights.constant and (bias := call.optional(2)) and bias.load and bias.load().any():
         yield _DROPPED.at(node, "has computed weights and a bias")
     if weights.dtype in ("int8", "int4") and flattens(call):
-        broken = (
-            replace(_ROWS, kind=Kind.REFUSED) if shape[0] == 1 and call.result[0] > 8 else _ROWS
-        )
+        many = shape[0] == 1 and call.result[0] > 8
+        broken = _MANY_ROWS if many else variant(_ROWS, "quantized")
         yield broken.at(node, f"has {weights.dtype} weights, and flattens its rows")
 
 
@@ -115,7 +132,8 @@ def matmul(call: Call) -> Iterator[Finding]:
         if call.option("adj_x") or (call.option("adj_y") and right.numel != 1):
             yield _ADJOINT.at(node, "transposes an operand, and has a constant of rank 2")
     elif len({math.prod(s[:-2]) for s in (call.shape(0), call.shape(1), call.result)}) > 1:
-        yield _BATCH.at(node, f"broadcasts the batch of {left} and {right}")
+        for broken in (_BATCH_DECLINED, _BATCH):
+            yield broken.at(node, f"broadcasts the batch of {left} and {right}")
 
 
 def dequantize(call: Call) -> Iterator[Finding]:

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.profiles.litert.calls import AXES, Call, held, sizes
-from pytest_edgeconform.profiles.litert.rules import CRASH, HALF, OPTION, TWICE, UNJUDGED, rule
+from pytest_edgeconform.profiles.litert.rules import (
+    CRASH,
+    FOLD,
+    HALF,
+    OPTION,
+    TWICE,
+    UNJUDGED,
+    rule,
+    variant,
+)
 
 _INDEX = rule(Kind.FALLBACK, "index-type", "keep axes, sizes and indices in int32")
 _CONSTANT = rule(Kind.REFUSED, "constant-type", "store that constant as float32 or int32")
@@ -18,6 +27,7 @@ _AXIS = rule(
 _LANES = rule(Kind.WRONG, "channels-of-four", "pad the last dimension to a multiple of 4")
 _PAD_RANK = rule(Kind.FALLBACK, "pad-rank", "pad it at rank 4, or concatenate a constant")
 _PAD_TYPE = rule(Kind.WRONG, "pad-type", "pad it in float32")
+_UNFOLDED = rule(Kind.WRONG, "constant-operand/misread", FOLD.remedy, FOLD.rewrite)
 _FLAT = rule(Kind.FALLBACK, "gather-indices", "flatten the indices, and reshape the result")
 
 
@@ -117,6 +127,8 @@ def strided_slice(call: Call) -> Iterator[Finding]:
         end = size if call.option("end_mask") >> axis & 1 else end + size * (end < 0)
         if math.ceil((end - start) / steps[axis]) != call.result[axis]:
             yield OPTION.at(node, "has a range that runs past the tensor")
+    if call.operand(0).constant:
+        yield _UNFOLDED.at(node, "slices a constant")
 
 
 def pad(call: Call) -> Iterator[Finding]:
@@ -130,7 +142,8 @@ def pad(call: Call) -> Iterator[Finding]:
     if not value.dtype.startswith("float") and not value.quantization:
         yield (CRASH if node.op == "PADV2" else _PAD_TYPE).at(node, f"pads {value.dtype}")
     if (len(shape) == 3 and call.result[0] > 1) or shape[0] == 1 < call.result[0]:
-        yield _AXIS.at(node, f"pads {value} to {node.outputs[0]}")
+        broken = variant(_AXIS, f"rank-{len(shape)}")
+        yield broken.at(node, f"pads {value} to {node.outputs[0]}")
 
 
 def update_slice(call: Call) -> Iterator[Finding]:

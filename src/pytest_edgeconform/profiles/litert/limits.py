@@ -15,8 +15,9 @@ _MAX_TEXTURE_SIDE = 16384
 _MAX_CHANNELS = 65535 * 64
 
 _REMEDY = "work in tiles, or at a smaller size"
-_UNBOUND = rule(Kind.WRONG, "tensor-size", _REMEDY)
-_UNMADE = rule(Kind.REFUSED, "tensor-size", _REMEDY)
+_UNBOUND = rule(Kind.WRONG, "tensor-size/unbound", _REMEDY)
+_WEIGHTS = rule(Kind.REFUSED, "tensor-size/weights", _REMEDY)
+_UNMADE = rule(Kind.REFUSED, "tensor-size/inner", _REMEDY)
 
 
 def findings(call: Call, precision: str) -> Iterator[Finding]:
@@ -41,6 +42,8 @@ def findings(call: Call, precision: str) -> Iterator[Finding]:
             continue
         if size > _MAX_BUFFER:
             found = f"has {_shown(tensor)} that takes {size / _MIB:.1f} MiB; a buffer holds 128"
+            if tensor.constant and call.node.op == "FULLY_CONNECTED":
+                yield _WEIGHTS.at(call.node, found)
             yield broken.at(call.node, found)
 
 

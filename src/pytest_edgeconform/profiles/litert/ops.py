@@ -40,7 +40,7 @@ def _each(
 
 FORMS = {
     **_each("CEIL ELU EXP FLOOR LOG LOGISTIC ROUND RSQRT SQRT SQUARE TANH", "r", _FLOAT, 2),
-    **_each("RELU RELU6 RELU_N1_TO_1", "r", _FLOAT, 2),
+    **_each("RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1", "r", _FLOAT, 2),
     **_each("LEAKY_RELU", "r", _FLOAT, 2, elementwise.leaky_relu),
     **_each("GELU", "r", _FLOAT, 3),
     **_each("HARD_SWISH", "r", _FLOAT),
@@ -93,6 +93,9 @@ FORMS = {
     **_each("DEQUANTIZE", "e", _FLOAT, 3, layers.dequantize),
 }
 
+#: Those of them that some versions lack.
+NEWER_OPS = ("RELU_0_TO_1",)
+
 #: The accelerator has a parser for these too, and no probe has them.
 UNTRIED_OPS = [
     "LSTM",
@@ -120,7 +123,9 @@ _UNFUSE = replace(
 _TYPE = rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
 _LEFT = replace(FOLD, remedy="put the constant on the right: (x.T @ w.T).T")
 _FIX = rule(Kind.FALLBACK, "computed-operand", "make that operand a constant")
-_EMPTY = rule(Kind.REFUSED, "empty-tensor", "leave out the tensor that has no elements")
+_EMPTY = rule(Kind.REFUSED, "empty-tensor/refused", "leave out the tensor that has no elements")
+_EMPTY_CONSTANT = rule(Kind.FALLBACK, "empty-tensor/constant", _EMPTY.remedy)
+_UNMADE = rule(Kind.WRONG, "empty-tensor/unmade", _EMPTY.remedy)
 
 
 def findings(call: Call) -> Iterator[Finding]:
@@ -136,7 +141,9 @@ def findings(call: Call) -> Iterator[Finding]:
         yield broken.at(node, f"has version {version}, and {form.max_version} is the last it takes")
     yield from _operands(call, form.operands)
     if any(0 in sizes(tensor) for tensor in tensors if not tensor.constant):
-        yield _EMPTY.at(node, "has an empty tensor")
+        yield from (broken.at(node, "has an empty tensor") for broken in (_EMPTY, _UNMADE))
+    if node.op == "CONCATENATION" and any(0 in sizes(t) for t in tensors if t.constant):
+        yield _EMPTY_CONSTANT.at(node, "has an empty constant")
     if len(set(call.computed)) < len(call.computed) and node.op in _NO_TWINS:
         yield TWICE.at(node, "takes one tensor twice")
     if form.check:

@@ -47,6 +47,11 @@ def rule(kind: Kind, name: str, remedy: str, rewrite: str = "") -> Rule:
     return Rule(f"litert.{name}", kind, _CONSEQUENCES[kind], remedy, rewrite)
 
 
+def variant(of: Rule, name: str) -> Rule:
+    """One case of a rule. Unless it goes by op, a rule that has cases has nothing but cases."""
+    return replace(of, id=f"{of.id}/{name}")
+
+
 def case(finding: Finding) -> str:
     """The name under which an edition lists this behaviour."""
     by_op = finding.rule.partition("/")[0] in _BY_OP
