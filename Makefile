@@ -12,7 +12,7 @@ test: setup
 
 matrix: setup
 	$(BIN)/pytest examples/models --backend all
-	$(BIN)/pytest suites/sam2 --backend xnnpack --backend onnx --backend litert-gpu
+	$(BIN)/pytest suites/sam2 --backend xnnpack --backend onnx --backend litert-gpu --backend onnx-web --backend litert-web
 
 benchmark: setup
 	$(BIN)/python -m benchmarks
@@ -26,9 +26,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests also run a newer LiteRT than the converter's. Where this fails, they say so.
+# The tests also run a newer LiteRT than the converter's, and the browsers' runtimes, which need npm.
+# Where an install fails, they say so.
 setup: .venv/.dev .venv/vulkan
-	-$(BIN)/edgeconform install litert-gpu==2.5.1
+	-$(BIN)/edgeconform install litert-gpu==2.5.1 onnx-web==1.31.1 litert-web==2.5.3
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -12,6 +12,7 @@ from pytest_edgeconform.runtimes.base import runtimes_folder
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a Vulkan driver, hardware or software")
+    config.addinivalue_line("markers", "browser: needs Chromium, and the runtimes for it")
 
 
 def pytest_runtest_setup(item):
@@ -21,6 +22,14 @@ def pytest_runtest_setup(item):
         if not driver_found():
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             stop("no Vulkan driver; install micromamba and libvulkan1, then run `make setup`")
+    if item.get_closest_marker("browser"):
+        from pytest_edgeconform.backends import web
+        from pytest_edgeconform.backends.web.chromium import executable
+
+        runtimes = web.ONNX_RUNTIME, web.LITERT_RUNTIME
+        if not (executable(None) and all(runtime.installed({}) for runtime in runtimes)):
+            stop = pytest.fail if os.environ.get("CI") else pytest.skip
+            stop("no Chromium, or no runtimes for it; install it and npm, then run `make setup`")
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,16 @@ from xml.etree import ElementTree
 
 from jinja2 import Template
 
-BACKENDS = ("webgpu", "xnnpack", "litert-gpu", "litert-cpu", "onnx", "onnx-webgpu")
+BACKENDS = (
+    "webgpu",
+    "xnnpack",
+    "litert-gpu",
+    "litert-cpu",
+    "onnx",
+    "onnx-webgpu",
+    "onnx-web",
+    "litert-web",
+)
 SNAPSHOTS = Path(__file__).parents[1] / "examples" / "models" / "snapshots"
 #: A cell is whole only if each of these ran.
 REQUIRED = {"exported", "contract", "coverage", "rules", "load", "shipped", "repeat", "manifest"}

@@ -41,8 +41,11 @@ recipe = edge.Recipe(
         "chelsea": (edge.photos()["chelsea"], (20, 28) if rows == "n" else (32, 48)),
     },
     # WebGPU's mean is right only at the largest size, and litert-torch takes no dynamic one.
-    backends=["xnnpack", "onnx", "onnx-webgpu"]
-    + [edge.Target(name, params={"rows": "96"}) for name in ("webgpu", "litert-gpu", "litert-cpu")],
+    backends=["xnnpack", "onnx", "onnx-webgpu", "onnx-web"]
+    + [
+        edge.Target(name, params={"rows": "96"})
+        for name in ("webgpu", "litert-gpu", "litert-cpu", "litert-web")
+    ],
 )
 
 

@@ -13,7 +13,7 @@ drift = edge.Metric(
 )
 both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
 cause = "fp16 rounding: no value overflows, and the same file passes in fp32"
-extra = {"litert-gpu": [flatten_constant_operand]}
+extra = {"litert-gpu": [flatten_constant_operand], "litert-web": [flatten_constant_operand]}
 
 program = edge.Program(
     "detector",
@@ -34,7 +34,16 @@ recipe = edge.Recipe(
     rewrites=lambda backend: [explicit_attention, *extra.get(backend, []), fold_constants],
     programs=[program],
     samples=edge.photos("coffee"),
-    backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
+    backends=[
+        "webgpu",
+        "xnnpack",
+        both,
+        "litert-cpu",
+        "onnx",
+        "onnx-webgpu",
+        "onnx-web",
+        "litert-web",
+    ],
     known_failures=[
         edge.KnownFailure(
             "litert-gpu", ["shipped"], "is in range", cause, precision="fp16", max_error=0.12

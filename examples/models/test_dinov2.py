@@ -25,7 +25,16 @@ recipe = edge.Recipe(
     rewrites=[explicit_attention, fold_layer_scale, fold_constants],
     programs=[program],
     samples=edge.photos("coffee"),
-    backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
+    backends=[
+        "webgpu",
+        "xnnpack",
+        both,
+        "litert-cpu",
+        "onnx",
+        "onnx-webgpu",
+        "onnx-web",
+        "litert-web",
+    ],
     known_failures=[
         edge.KnownFailure(
             "litert-gpu", ["shipped"], "is in range", cause, precision="fp16", max_error=0.08

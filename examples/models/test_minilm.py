@@ -35,7 +35,7 @@ recipe = edge.Recipe(
         "short": "Where is the station?",
         "long": "The night train to Vienna was late, so we waited in the cafe and played chess.",
     },
-    backends=["webgpu", "litert-gpu", "litert-cpu", "onnx-webgpu"]
+    backends=["webgpu", "litert-gpu", "litert-cpu", "onnx-webgpu", "onnx-web", "litert-web"]
     + [edge.Target(name, params={"length": "n"}) for name in ("xnnpack", "onnx")],
 )
 

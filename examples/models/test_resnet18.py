@@ -23,7 +23,16 @@ recipe = edge.Recipe(
     ),
     programs=[program],
     samples=edge.photos(),
-    backends=["webgpu", "xnnpack", "litert-gpu", "litert-cpu", "onnx", "onnx-webgpu"],
+    backends=[
+        "webgpu",
+        "xnnpack",
+        "litert-gpu",
+        "litert-cpu",
+        "onnx",
+        "onnx-webgpu",
+        "onnx-web",
+        "litert-web",
+    ],
 )
 
 

@@ -27,7 +27,16 @@ recipe = edge.Recipe(
     rewrites=lambda backend: [explicit_attention, *extra.get(backend, []), fold_constants],
     programs=[program],
     samples=edge.photos("chelsea"),
-    backends=["webgpu", "xnnpack", "litert-gpu", "litert-cpu", "onnx", "onnx-webgpu"],
+    backends=[
+        "webgpu",
+        "xnnpack",
+        "litert-gpu",
+        "litert-cpu",
+        "onnx",
+        "onnx-webgpu",
+        "onnx-web",
+        "litert-web",
+    ],
 )
 
 

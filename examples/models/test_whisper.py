@@ -36,7 +36,16 @@ recipe = edge.Recipe(
     rewrites=[explicit_attention, fold_constants],
     programs=[program],
     samples={"speech": Path(__file__).parent / "data" / "speech.wav"},
-    backends=["webgpu", "xnnpack", both, "litert-cpu", "onnx", "onnx-webgpu"],
+    backends=[
+        "webgpu",
+        "xnnpack",
+        both,
+        "litert-cpu",
+        "onnx",
+        "onnx-webgpu",
+        "onnx-web",
+        "litert-web",
+    ],
     known_failures=[
         edge.KnownFailure("litert-gpu", ["shipped"], "fp16 overflow", cause, precision="fp16")
     ],

@@ -40,6 +40,7 @@ def test_depth_on_stand_ins(command):
 
 
 @pytest.mark.gpu
+@pytest.mark.browser
 def test_part_of_the_matrix():
     cells = "codec or (minilm and not onnx and (webgpu or litert-gpu)) or (resnet18 and xnnpack)"
     assert "minilm" in passes("examples/models", "-k", cells, known_failures=True)

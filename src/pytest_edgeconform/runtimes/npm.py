@@ -9,8 +9,7 @@ from typing import Any
 
 from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable
-from pytest_edgeconform.home import cache_folder
-from pytest_edgeconform.runtimes.base import newest_first, run_installer, staging
+from pytest_edgeconform.runtimes.base import newest_first, run_installer, runtimes_folder, staging
 
 _MODULES = "node_modules"
 #: The conditions of a package's ``exports`` that a bundler for browsers meets.
@@ -129,4 +128,4 @@ class Npm:
 
     @property
     def _folder(self) -> Path:
-        return cache_folder() / "runtimes" / "npm" / self.name
+        return runtimes_folder() / "npm" / self.name

@@ -42,11 +42,12 @@ class Chromium:
         self.idle: list[tuple[object, Any]] = []
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMP
         folder = tempfile.mkdtemp(prefix="edgeconform-", dir=None if short else "/tmp")
+        #: Holds all that the browser writes, and is removed with it.
+        self.folder = folder
         self._worker = Worker(
             "pytest_edgeconform.worker.browser:Browser",
             executable,
             [*_ALWAYS, *_FLAGS[adapter]],
-            # A killed browser leaves its profile behind, so that is kept where we can remove it.
             env={"TMPDIR": folder, "XDG_CONFIG_HOME": folder, "OPENBLAS_NUM_THREADS": "1"},
         )
         self._owner = os.getpid()

@@ -157,7 +157,7 @@ class WebRunner(ABC):
 
     def _gpu_fault(self, reply: Reply) -> Finding:
         """The first error, which causes the others."""
-        error = reply.gpu_errors[0].strip().splitlines()[0]
+        error = reply.gpu_errors[0].strip().splitlines()[0].partition(" This adapter supports")[0]
         kind = Kind.REFUSED if reply.error else Kind.WRONG
         outcome = "" if reply.error else f", and {self._title} carries on with wrong numbers"
         if not _PAST_LIMIT.search(error):

@@ -28,14 +28,8 @@ export async function receive(descriptions) {
 /** Uploads the tensors' bytes, and returns their descriptions. */
 export async function send(tensors) {
   const parts = tensors.map(({ data }) => data).filter(ArrayBuffer.isView);
-  // One buffer, since a Blob of this size may be written to disk or refused.
-  const body = new Uint8Array(parts.reduce((sum, part) => sum + part.byteLength, 0));
-  let offset = 0;
-  for (const { buffer, byteOffset, byteLength } of parts) {
-    body.set(new Uint8Array(buffer, byteOffset, byteLength), offset);
-    offset += byteLength;
-  }
-  await fetch("reply", { method: "PUT", body });
+  // Any other kind of body is copied to Playwright too, whose channel breaks at about 100 MB.
+  await fetch("reply", { method: "PUT", body: new Blob(parts) });
   return tensors.map(({ dtype, shape, data }) => ({
     dtype,
     shape: [...shape],
