@@ -42,6 +42,18 @@ def test_work_on_the_cpu_fails_and_arithmetic_on_shapes_does_not(tmp_path):
     assert {"name": "swap", "op": "Gather", "place": "shape"} in result.details["nodes"]
 
 
+def test_arithmetic_on_shapes_that_an_optimizer_adds_may_stay_on_the_cpu(tmp_path):
+    # The runtime moves the channels last, and adds a Gather to put the shape back in order.
+    text = """g (float[N, 4, 8, W] x) => (float[N, 4, K] y) {
+        c = Conv(x, w) s = Shape(c) n = Slice(s, zero, two) t = Concat<axis = 0>(n, rest)
+        d = Conv(c, w) y = Reshape(d, t) }"""
+    sizes = {name: np.array([size]) for name, size in (("zero", 0), ("two", 2), ("rest", -1))}
+    with opened(tmp_path, proto(text, 13, w=np.ones((4, 4, 1, 1), np.float32), **sizes)) as file:
+        result = file.check_load()
+    assert result.passed
+    assert {"name": "Gather", "op": "Gather", "place": "shape"} in result.details["nodes"]
+
+
 def test_every_type_crosses_as_it_is(tmp_path):
     arrays = {
         "int64": np.array([-(2**62), 2**53 + 1]),

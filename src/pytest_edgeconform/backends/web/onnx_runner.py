@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pytest_edgeconform.backends.base import Settings
@@ -23,6 +24,9 @@ _EXPORTS = {"jsep": ".", "webgpu": "./webgpu"}
 _PLACEMENT = re.compile(r"VerifyEachNodeIsAssignedToAnEp\] +(.*?)(?:\x1b\[m)?$", re.DOTALL)
 _PROVIDER = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
 _NODE = re.compile(r"(\S+) \((.*)\)", re.DOTALL)
+#: The names of the nodes that optimizers add to reorder a shape, or to make a vector of a size.
+#: A browser's build cannot save its optimized graph, which would show that they do no more.
+_ON_SHAPES = re.compile(r"(Gather|Unsqueeze_\d)(_token_\d+)?")
 _KERNEL = re.compile(r'\[WebGPU\] Kernel "\[(\w+)\] (.*?)" failed')
 _STATUS = re.compile(r"^.*?ERROR_CODE: \d+, ERROR_MESSAGE: ")
 
@@ -75,7 +79,13 @@ class OnnxWebRunner(WebRunner):
             message = "ONNX Runtime Web did not log where it placed the nodes"
             self.findings.append(Finding(Kind.UNVERIFIED, "web.placement-unknown", message))
             return
-        placed = placement.placement(self.model, assigned)
+        names = {node.attributes[NAME] for node in self.model.nodes()}
+        placed = [
+            replace(one, place="shape")
+            if one.place == "cpu" and one.name not in names and _ON_SHAPES.fullmatch(one.name)
+            else one
+            for one in placement.placement(self.model, assigned)
+        ]
         self.findings += placement.fallbacks(placed, policy)
         self.details |= placement.details(placed)
         self.adapter += f"; {placement.counts(placed)}"

@@ -30,7 +30,8 @@ _CHATTER = re.compile(
     r"\S+ \S+ \[[VI]:onnxruntime|INFO: |VERBOSE: |I\d{4} "
     r"|.*(NPU accelerator|VerifyEachNodeIsAssignedToAnEp)"
 )
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+#: Colours, and the time and place in the source with which ONNX Runtime starts a line.
+_NOISE = re.compile(r"\x1b\[[\d;]*m|[\d-]+ [\d:.]+ \[[WEF]:onnxruntime[^\]]*\] ")
 _PAST_LIMIT = re.compile(r"(exceeds|larger than) the max|maximum .* limit", re.IGNORECASE)
 
 
@@ -185,5 +186,6 @@ def _limits(gpu: Mapping[str, Any], settings: Settings) -> str:
 
 
 def _complaints(reply: Reply) -> list[str]:
-    lines = (_COLOUR.sub("", text) for level, text in reply.console if level in ("error", "warn"))
-    return [line for line in lines if line.strip() and not _CHATTER.match(line)]
+    lines = (text for level, text in reply.console if level in ("error", "warn"))
+    kept = (_NOISE.sub("", line).strip() for line in lines if not _CHATTER.match(line))
+    return list(dict.fromkeys(filter(None, kept)))
