@@ -27,7 +27,8 @@ class Check:
         precision = self.precision if len(self.entry.backend.precisions) > 1 else ""
         profile = self.entry.settings.get("profile") if self.name == "rules" else ""
         version = self.entry.settings.get("version")
-        parts = (version, self.entry.method, profile, precision, self.sample)
+        build = self.entry.settings.get("build")
+        parts = (version, build, self.entry.method, profile, precision, self.sample)
         return "-".join(str(part) for part in parts if part)
 
     @property
