@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_edgeconform.formats import pte_ops, vulkan, xnnpack
+from pytest_edgeconform.formats import pte_ops, qnn, vulkan, xnnpack
 from pytest_edgeconform.formats.flatbuffer import Corrupt, File, Span, Table, mapped, pick
 from pytest_edgeconform.formats.graph import Delegate, Graph, Model, Node, Tensor
 from pytest_edgeconform.formats.pte_data import (
@@ -142,7 +142,10 @@ class _Program:
         specs = {spec.string(0): spec.blob(1) for spec in table.tables(2)}
         reader = self._payloads.get(backend)
         graph = reader(self.file, span, name, self.data) if reader else None
-        return Delegate(backend, span.size, graph, {"compile_specs": specs})
+        details: dict[str, Any] = {"compile_specs": specs}
+        if backend == qnn.DELEGATE:
+            details[qnn.SDK] = qnn.sdk_version(self.file.data, span.start, span.start + span.size)
+        return Delegate(backend, span.size, graph, details)
 
 
 class _Method:

@@ -1,9 +1,11 @@
 """What a reviewer needs to know of a model file, as JSON values, and how two such differ."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from pytest_edgeconform import versions
+from pytest_edgeconform.formats import qnn
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph, Model, Tensor
 
@@ -46,6 +48,12 @@ def reorderings(graph: Graph) -> Iterator[str]:
                 f"the graph of {graph.name} lists its {side} as {', '.join(listed)}; an app that "
                 f"binds them by index gets that order, not {', '.join(called)}"
             )
+
+
+def sdk_versions(models: Iterable[Model]) -> dict[str, str]:
+    """The oldest SDK that loads all of these files, where their payloads say."""
+    found = [delegate.details.get(qnn.SDK) for model in models for delegate in model.delegates()]
+    return {qnn.SDK: max(filter(None, found), key=versions.order)} if any(found) else {}
 
 
 def placement(model: Model) -> dict[str, Any]:

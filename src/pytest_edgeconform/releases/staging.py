@@ -5,6 +5,7 @@ from pathlib import Path
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import goldens
 from pytest_edgeconform.formats.files import sha256_of
+from pytest_edgeconform.formats.summary import sdk_versions
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.cache_key import versions
 from pytest_edgeconform.releases.manifest import manifest
@@ -47,7 +48,8 @@ def stage(build: Build, extras: Path, *, by_content: bool = False) -> Release:
         caveats=variant.caveats,
         recorded=variant.recorded,
         manifest=manifest(build),
-        versions=versions(variant.backend.load_lowerer().TOOLCHAIN),
+        versions=versions(variant.backend.load_lowerer().TOOLCHAIN)
+        | sdk_versions(map(build.files.model, variant.programs)),
         files={name: staged(*file) for name, file in _files(build, extras).items()},
     )
 

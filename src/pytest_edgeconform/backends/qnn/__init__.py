@@ -2,10 +2,10 @@
 
 from pytest_edgeconform.backends import executorch
 from pytest_edgeconform.backends.base import Backend
+from pytest_edgeconform.backends.qnn.runtime import Qairt
 from pytest_edgeconform.checks.policy import Policy
+from pytest_edgeconform.formats.qnn import DELEGATE as DELEGATE
 from pytest_edgeconform.params import Param
-
-DELEGATE = "QnnBackend"
 
 QNN = Backend(
     name="qnn",
@@ -31,6 +31,7 @@ QNN = Backend(
         Param("android_build", None, "ExecuTorch's build folder for the device", local=True),
         Param("timeout", 600.0, "the seconds that loading, and each run, may take", local=True),
     ),
+    runtime=Qairt(),
     reproducible=False,
     causes=executorch.CAUSES,
     lowering_packages=(executorch.__name__,),

@@ -32,6 +32,7 @@ def open_runner(model: Model, settings: Settings, policy: Policy) -> Runner:
         message = f"it calls no {DELEGATE}, so nothing in it would run on QNN"
         raise Refused([Finding(Kind.FALLBACK, "qnn.no-delegate", message, "lower it for qnn")])
     libraries = sdk.find()
+    libraries.require(settings["version"])
     what, start = (_device if serial else _emulator)(libraries, found, settings)
     for target in found:
         known_answer.require(start, libraries, target, what)

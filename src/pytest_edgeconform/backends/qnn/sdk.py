@@ -2,15 +2,20 @@
 
 import ctypes
 import os
+import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib import metadata, util
+from functools import cache
+from importlib import util
 from pathlib import Path
 
+from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable, install_hint
 from pytest_edgeconform.formats.files import sha256_of
+from pytest_edgeconform.formats.qnn import sdk_version
+from pytest_edgeconform.runtimes.wheels import version_in
 
 ROOT_VARIABLE = "QNN_SDK_ROOT"
 _HOST = "lib/x86_64-linux-clang"
@@ -38,6 +43,25 @@ class Sdk:
 
     def fingerprint(self, accelerator: str) -> str:
         return "-".join(sha256_of(library)[:16] for library in self.libraries(accelerator))
+
+    def version(self) -> str | None:
+        """Its QAIRT version, from an SDK's own description or else from a library."""
+        return _version(
+            self.root / "sdk.yaml" if self.root else None, self.host / "libQnnSystem.so"
+        )
+
+    def require(self, asked: str | None) -> None:
+        """A run on one version is no verdict for another."""
+        found = self.version()
+        if not asked or (
+            found and (versions.matches(found, asked) or versions.matches(asked, found))
+        ):
+            return
+        has = f"is QAIRT {found}" if found else "does not state its version"
+        raise Unavailable(
+            f"QAIRT {asked} is not installed: {self.title} {has}. Qualcomm gives out its SDK under "
+            f"its own licence, so get that version from Qualcomm, and {_OWN_SDK}"
+        )
 
     def device_root(self) -> Path:
         if self.root is None:
@@ -76,8 +100,24 @@ def find() -> Sdk:
             "Without them, a recipe can estimate its SQNR by simulated quantization, which proves "
             "nothing about QNN and cannot be released: --edge-setting simulate=true"
         )
-    title = f"onnxruntime-qnn {metadata.version('onnxruntime-qnn')}"
-    return Sdk(title, Path(spec.origin).parent, None)
+    host = Path(spec.origin).parent
+    return Sdk(f"onnxruntime-qnn {version_in([str(host.parent)], 'onnxruntime-qnn')}", host, None)
+
+
+def _version(description: Path | None, library: Path) -> str | None:
+    with suppress(OSError):
+        text = description.read_text("utf-8", "replace") if description else ""
+        if stated := re.search(r"^version:\s*\W?(\d+\.\d+\.\d+)", text, re.MULTILINE):
+            return stated[1]
+    with suppress(OSError):
+        return _build_id(library, library.stat().st_mtime_ns)
+    return None
+
+
+@cache
+def _build_id(library: Path, modified: int) -> str | None:
+    data = library.read_bytes()
+    return sdk_version(data, 0, len(data))
 
 
 def forbid_download() -> None:
