@@ -2,13 +2,18 @@ PYTHON ?= python3.14
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: sam2 test matrix lint setup benchmark mutants
+.PHONY: sam2 test test-newest matrix lint setup benchmark mutants
 
 sam2: .venv/.suites
 	$(BIN)/pytest suites/sam2 --backend webgpu
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# Not the editable install and constraints of .venv, but what a new user gets today.
+# `make test-newest NEWEST='executorch==1.6.*'` tries another version.
+test-newest:
+	tools/run_newest.sh $(foreach one,$(NEWEST),'$(one)')
 
 matrix: setup
 	$(BIN)/pytest examples/models --backend all

@@ -80,7 +80,7 @@ def edge_runner(edge_case: Case, edge_build: Build) -> ProgramRunner:
 
 @pytest.fixture(scope="class")
 def edge_manifest(edge_build: Build) -> dict[str, Any]:
-    """The manifest, as it is snapshotted."""
+    """The manifest, as a release holds it."""
     from pytest_edgeconform.releases.manifest import manifest
 
     return manifest(edge_build)

@@ -11,12 +11,11 @@ from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.checks import ablation, causes, claims, files, goldens, shipped
 from pytest_edgeconform.recipes.recipe import Recipe
 from pytest_edgeconform.releases import staging
-from pytest_edgeconform.releases.manifest import manifest
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.release import stage_release
 from pytest_edgeconform.session.settings import options_of
-from pytest_edgeconform.session.snapshots import manifest_findings
+from pytest_edgeconform.session.snapshots import hold_manifest
 from pytest_edgeconform.session.suites import Stage
 
 if TYPE_CHECKING:
@@ -137,7 +136,7 @@ class ConformanceSuite:
         variant, result = edge_build.variant, edge_build.result("manifest")
         path = self._stored(pytestconfig) / variant.backend.name / f"{variant.name}.json"
         result.level = Level.STATIC
-        result.findings += manifest_findings(snapshot, manifest(edge_build), path)
+        hold_manifest(result, snapshot, edge_build, path)
         edge_require(result)
 
     @_for(cases.ablations)

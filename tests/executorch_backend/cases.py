@@ -21,6 +21,8 @@ ELEMENTWISE = {
     **{f"{n} scalar": (lambda x, n=n: getattr(x, n)(1), X.round()) for n in COMPARISONS},
     "roots": (lambda x: (x.sqrt(), x.rsqrt()), POSITIVE),
     "gelu": (lambda x: (F.gelu(x), F.gelu(x, approximate="tanh")), X),
+    "elu and silu": (lambda x: (F.elu(x, 0.5), F.silu(x)), X),
+    "swiglu": (lambda x, y: F.silu(x) * y, X, Y),
     "hardswish": (F.hardswish, X * 3),
     "leaky relu": (lambda x: F.leaky_relu(x, 0.2), X),
     "clamps": (lambda x: (x.clamp(min=0), x.clamp(max=0.5), F.relu6(x * 9)), X),

@@ -13,6 +13,8 @@ from torch import nn
 
 from pytest_edgeconform import backends
 from pytest_edgeconform.backends.artifact import Artifact
+from pytest_edgeconform.backends.executorch import taps
+from pytest_edgeconform.backends.executorch.runtime import RUNTIME
 from pytest_edgeconform.checks.findings import Kind, Level, Refused
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import pte
@@ -106,6 +108,17 @@ def test_layers_on_xnnpack(table):
             assert_close(*sides)
 
 
+def test_the_taps_follow_nodes_that_later_versions_delegate(tmp_path):
+    """From 1.7, these are a depth-to-space node and a mean over any axes."""
+    spread = nn.ConvTranspose2d(4, 4, 2, stride=2, groups=4)
+    module = Fn(lambda up, x: up(x).mean(1, keepdim=True).mean((0, 2)).tanh(), spread)
+    model = lower(tmp_path / "net.pte", module, [MAP], "xnnpack")
+    *_, (_, _, outputs) = taps.steps(model, arrays([MAP]), "forward")
+    assert_close(outputs, eager(module, [MAP]))
+    if RUNTIME.own().startswith("1.7."):
+        assert {49, 50} <= {node.attributes.get("kind") for node in model.nodes()}
+
+
 def test_a_crash_is_one_error_here(table):
     module, model = table("movement", "portable")
     with opened(model, "portable") as artifact:
@@ -132,9 +145,8 @@ def test_xnnpack_needs_its_delegate_and_portable_has_none(table):
 
 
 def test_an_op_with_no_kernel_is_refused_by_the_profile_and_by_the_runtime(tmp_path):
-    model = lower(
-        tmp_path / "net.pte", Fn(lambda x: nn.functional.avg_pool3d(x, 2)), [MAP], "portable"
-    )
+    pool = Fn(lambda x: nn.functional.adaptive_avg_pool3d(x, 3))
+    model = lower(tmp_path / "net.pte", pool, [MAP], "portable")
     with opened(model, "portable") as artifact:
         for result in (artifact.check_rules(static=True), artifact.check_load()):
             assert rules(result) == {(Kind.REFUSED, "executorch.missing-kernel")}

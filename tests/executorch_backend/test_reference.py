@@ -23,12 +23,14 @@ from tests.executorch_backend.programs import Fn, Table, arrays, assert_close, e
 
 CASES = [(family, name) for family, cases in FAMILIES.items() for name in cases]
 X = randn(2, 3)
+EDITION = editions.nearest("executorch", RUNTIME.own())
 
 #: The runtime has these, and this version's lowering writes them as other ops.
 BY_HAND = {
     "aten._to_copy.default": ((X, *[None] * 4, False, None), X),
     "aten.alias_copy.default": ((X,), X),
     "aten.mm.default": ((X, X.T), X @ X.T),
+    "aten.mul.Scalar": ((X, 2), X * 2),
     "aten.ones.default": (((2, 3), *[None] * 4), torch.ones(2, 3)),
     "aten.ones_like.default": ((X, *[None] * 5), torch.ones(2, 3)),
     "aten.permute.default": ((X, (1, 0)), X.T),
@@ -37,6 +39,7 @@ BY_HAND = {
     "aten.zeros.default": (((2, 3), *[None] * 4), torch.zeros(2, 3)),
     "aten.zeros_like.default": ((X, *[None] * 5), torch.zeros(2, 3)),
     "dim_order_ops._clone_dim_order.default": ((X, False, (0, 1)), X),
+    "et_vk.swiglu.default": ((X, X + 1), X * X.sigmoid() * (X + 1)),
     "update_cache.default": ((X[None, :1], torch.zeros(1, 2, 3), 1), torch.zeros(1)),
 }
 
@@ -57,7 +60,7 @@ def one_op(op, args, expected):
     ends = tuple(inputs), (output,)
     graph = Graph("payload", *ends, (Node("0/0", op, *ends, values),))
     call = Node("0", "delegate", *ends, (*inputs, output))
-    return Payload(call, graph), [arg for arg in args if isinstance(arg, torch.Tensor)]
+    return Payload(call, graph, EDITION), [arg for arg in args if isinstance(arg, torch.Tensor)]
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +107,7 @@ def by_sizes(x, y):
 
 @pytest.fixture(scope="module")
 def sized(tmp_path_factory):
-    path, free = tmp_path_factory.mktemp("sized") / "net.pte", {0: torch.export.Dim.AUTO}
+    path, free = tmp_path_factory.mktemp("sized") / "net.pte", {0: torch.export.Dim.AUTO(max=8)}
     return lower(path, Fn(by_sizes), [randn(8, 8), randn(3, 8)], dynamic=(free, free))
 
 
@@ -154,7 +157,7 @@ def test_sizes_are_worked_out_at_run_time(sized, sizes):
 def test_every_inference_op_of_the_runtime_is_compared_above(table, quantized, cached, sized):
     models = [*(table(family)[1] for family in FAMILIES), quantized[1], cached, sized]
     met = {node.op for model in models for d in model.delegates() for node in d.graph.nodes}
-    registered = editions.nearest("executorch", RUNTIME.own()).facts["webgpu_ops"]
+    registered = EDITION.facts["webgpu_ops"]
     assert (OPS.keys() & set(registered)) - met - BY_HAND.keys() == set()
 
 
@@ -189,7 +192,7 @@ def test_a_loop_with_no_end_is_an_error(monkeypatch):
     monkeypatch.setattr(method, "MAX_LOOPS", 10)
     never = Tensor("", "bool", (), details={"scalar": True, "value": False})
     with pytest.raises(FormatError, match="loops more than 10 times"):
-        method.Method(Graph("forward", (), (), (), {"steps": (Jump(never, 0),)}), None).run([])
+        method.Method(Graph("forward", (), (), (), {"steps": (Jump(never, 0),)}), EDITION).run([])
 
 
 def test_a_changed_weight_changes_the_result(table, tmp_path):

@@ -38,6 +38,33 @@ def test_a_changed_manifest_fails_with_the_difference(project, recorded):
     assert "BGR" in run.text
 
 
+@pytest.mark.parametrize(
+    ("toolchain", "same_graph", "passes"),
+    [
+        ("this", True, False),
+        ("unstated", True, None),
+        ("other", True, True),
+        ("other", False, False),
+    ],
+)
+def test_other_ops_pass_only_if_the_toolchain_alone_differs(
+    project, recorded, toolchain, same_graph, passes
+):
+    path = recorded / "webgpu" / "default.json"
+    stored = json.loads(path.read_text())
+    stored["programs"]["net"]["ops"]["aten.view_copy.default"] = 99
+    if not same_graph:
+        stored["recorded_with"]["exported"]["net"] = "another"
+    if toolchain == "other":
+        stored["recorded_with"]["toolchain"]["executorch"] = "1.4"
+    elif toolchain == "unstated":
+        passes = stored.pop("recorded_with")["toolchain"]["torch"] != "2.14"
+    path.write_text(json.dumps(stored, indent=2))
+    run = project.run("--edge-backend=webgpu", "-k", "manifest")
+    assert run.failed == (set() if passes else {"manifest"})
+    assert ("lowers to other ops" in run.text) is (passes or not same_graph)
+
+
 def test_a_manifest_saved_on_windows_is_the_same(project, recorded):
     path = recorded / "webgpu" / "default.json"
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))

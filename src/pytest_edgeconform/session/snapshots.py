@@ -1,7 +1,9 @@
 """Holds a manifest against its stored copy, through syrupy."""
 
 import difflib
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,25 @@ from syrupy.assertion import SnapshotAssertion
 from syrupy.data import SnapshotCollection, SnapshotCollections
 from syrupy.extensions.json import JSONSnapshotExtension
 
-from pytest_edgeconform.checks.findings import Finding, Kind
+from pytest_edgeconform.checks.findings import Finding, Kind, Result
 from pytest_edgeconform.formats.writing import write_file
+from pytest_edgeconform.recipes.build import Build
+from pytest_edgeconform.releases import toolchain
+from pytest_edgeconform.releases.manifest import manifest
 
 
-def manifest_findings(
-    snapshot: SnapshotAssertion, manifest: Mapping[str, Any], path: Path
-) -> list[Finding]:
+def hold_manifest(result: Result, snapshot: SnapshotAssertion, build: Build, path: Path) -> None:
+    """Add to ``result`` how the build differs from the manifest at ``path``."""
+    ours = manifest(build) | {toolchain.KEY: toolchain.recorded_with(build)}
+    if not snapshot.update_snapshots:
+        # A stored manifest that is missing or damaged shows in the comparison.
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            ours, note = toolchain.comparable(ours, json.loads(path.read_bytes()))
+            result.notes += filter(None, [note])
+    result.findings += _findings(snapshot, ours, path)
+
+
+def _findings(snapshot: SnapshotAssertion, built: Mapping[str, Any], path: Path) -> list[Finding]:
     class OneFile(JSONSnapshotExtension):
         """It owns ``path`` and discovers nothing, so an update cannot delete another manifest."""
 
@@ -41,12 +55,12 @@ def manifest_findings(
             return SnapshotCollections()
 
     assertion = snapshot.use_extension(OneFile)
-    if assertion == manifest:
+    if assertion == built:
         return []
     if not path.exists():
         remedy = "record it with --snapshot-update, and commit it"
         return [Finding(Kind.UNVERIFIED, "manifest.missing", f"{path} is missing", remedy)]
-    stored, ours = path.read_text("utf-8-sig"), str(OneFile().serialize(manifest))
+    stored, ours = path.read_text("utf-8-sig"), str(OneFile().serialize(built))
     changes = list(difflib.unified_diff(stored.splitlines(), ours.splitlines(), lineterm=""))
     message = "\n".join([f"the manifest differs from {path}", *changes[2:]])
     remedy = "if the change is meant, record it with --snapshot-update"

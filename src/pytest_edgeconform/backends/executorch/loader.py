@@ -6,6 +6,7 @@ file gets as far as "VulkanBackend is not registered".
 
 import importlib
 import importlib.metadata
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Model
 
 #: The runtime's codes for a delegate and for a kernel that it lacks. The profile judges those.
-_ABSENT = ("0x:20", "0x:14")
+_ABSENT = re.compile(r"\b0x:?(20|14)\b")
 _REMEDY = "if the file was damaged on its way here, fetch it again; otherwise export it again"
 
 #: By site, a worker that is waiting for a file. Starting one takes far longer than an answer does.
@@ -125,5 +126,5 @@ class Host:
                 try:
                     program.load_method(method)
                 except RuntimeError as error:
-                    if not str(error).endswith(_ABSENT):
+                    if not _ABSENT.search(str(error)):
                         raise
