@@ -23,8 +23,8 @@ def opened(folder, model, **settings):
 def test_it_reports_nodes_adapter_and_limits_and_takes_any_size(tmp_path):
     with opened(tmp_path, RELU) as file:
         result = file.check_load()
-        for rows in (2, 0, 1):
-            np.testing.assert_array_equal(file.run([X[:rows]])[0], X[:rows].clip(0), strict=True)
+        for x in (X, X[:0], np.tile(X, (5000, 1))):
+            np.testing.assert_array_equal(file.run([x])[0], x.clip(0), strict=True)
     assert (result.passed, result.level) == (True, Level.RUNTIME)
     assert "(jsep) in Chromium" in result.adapter
     assert result.details["nodes"] == [{"name": "act", "op": "Relu", "place": "gpu"}]

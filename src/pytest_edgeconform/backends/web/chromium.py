@@ -38,7 +38,7 @@ class Chromium:
     """A browser in a worker process. It ends with this process, or when it is lost."""
 
     def __init__(self, executable: str | None, adapter: str) -> None:
-        #: The tabs that no file is loaded in, oldest first, each with what it was opened for.
+        #: The tabs that no runner holds, oldest first, each with what it was opened for.
         self.idle: list[tuple[object, Any]] = []
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMP
         folder = tempfile.mkdtemp(prefix="edgeconform-", dir=None if short else "/tmp")

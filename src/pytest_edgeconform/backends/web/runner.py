@@ -70,12 +70,9 @@ class WebRunner(ABC):
         self._closed = True
         if total_size(self.model) >= _LARGE:
             return tab.close()
-        with suppress(WorkerDied):
-            tab.call("unload", {})
-        if tab.alive:
-            tab.browser.idle.append((self._key, tab))
-            if len(tab.browser.idle) > _IDLE_TABS:
-                tab.browser.idle.pop(0)[1].close()
+        tab.browser.idle.append((self._key, tab))
+        if len(tab.browser.idle) > _IDLE_TABS:
+            tab.browser.idle.pop(0)[1].close()
 
     def load(self, options: Mapping[str, object], files: Mapping[str, Path | bytes]) -> Reply:
         """Load ``files["model"]`` in place of whatever the tab holds."""

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _PAGE = Path(__file__).with_name("page")
 _CALL = "async (request) => (await import('./page/harness.js')).answer(request)"
+#: Up to this many bytes of tensors go inside a call, which is faster than a request for them.
+_INLINE = 2**15
 _SERVED = (".js", ".mjs", ".wasm")
 
 
@@ -112,7 +115,8 @@ class Tab:
     ) -> Reply:
         """Raises ``WorkerDied``, with the browser ended, where the tab crashes or hangs."""
         tensors, data = _pack(arrays)
-        request = {"action": action, "options": options, "tensors": tensors}
+        inline = b64encode(data).decode() if len(data) <= _INLINE else None
+        request = {"action": action, "options": options, "tensors": tensors, "inline": inline}
         lent = {**(files or {}), "tensors": data}
         try:
             result, data = self.browser.call(
@@ -120,6 +124,7 @@ class Tab:
             )
         except (WorkerError, WorkerDied) as error:
             raise WorkerDied(_loss(error, action, timeout)) from None
+        data = b64decode(result.pop("inline") or "") or data
         reply = Reply(arrays=_unpack(result.pop("tensors"), data), **result)
         if reply.spoiled:
             self.close()

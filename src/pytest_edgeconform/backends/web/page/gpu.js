@@ -1,6 +1,7 @@
 // Stands between a library and WebGPU: gives it a visitor's device, and sees all of its errors.
 
 const FILTERS = ["validation", "out-of-memory", "internal"];
+const MAX_SHADERS = 1000;
 const CLEARABLE = globalThis.GPUBufferUsage?.STORAGE | globalThis.GPUBufferUsage?.COPY_DST;
 const { pushErrorScope, popErrorScope } = globalThis.GPUDevice?.prototype ?? {};
 
@@ -66,6 +67,26 @@ function intercept() {
       call(...parts);
     });
   }
+}
+
+/** Compiles each shader once. Unlike a library's own key, the source says all that it does. */
+export function shareShaders() {
+  const kept = new WeakMap();
+  const once = (owner, key, make) => {
+    const made = kept.get(owner) ?? new Map();
+    kept.set(owner, made);
+    if (made.size > MAX_SHADERS) made.clear();
+    if (!made.has(key)) made.set(key, make());
+    return made.get(key);
+  };
+  wrap(GPUDevice, "createShaderModule", (call, [descriptor], device) =>
+    once(device, descriptor.code, () => call(descriptor)),
+  );
+  wrap(GPUDevice, "createComputePipeline", (call, [descriptor]) => {
+    const { module, ...stage } = descriptor.compute;
+    if (descriptor.layout !== "auto") return call(descriptor);
+    return once(module, JSON.stringify(stage), () => call(descriptor));
+  });
 }
 
 function wrap({ prototype }, name, around) {

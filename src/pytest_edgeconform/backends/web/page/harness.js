@@ -32,7 +32,7 @@ const actions = {
   async run(options, tensors) {
     const before = gpu.dispatches;
     const outputs = await driver.run(options, await receive(tensors));
-    return { value: { dispatches: gpu.dispatches - before }, tensors: await send(outputs) };
+    return { value: { dispatches: gpu.dispatches - before }, ...(await send(outputs)) };
   },
   async unload() {
     await driver.unload();
@@ -40,8 +40,8 @@ const actions = {
 };
 
 export async function answer(request) {
-  const { action, options, tensors } = JSON.parse(request);
-  const reply = { value: null, tensors: [], error: null, spoiled: false };
+  const { action, options, ...tensors } = JSON.parse(request);
+  const reply = { value: null, tensors: [], inline: null, error: null, spoiled: false };
   gpu.watch();
   try {
     // A library may wait for ever on a device that is lost.

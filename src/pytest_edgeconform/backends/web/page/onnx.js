@@ -8,6 +8,7 @@ let programs;
 
 export function start() {
   ort.env.wasm.numThreads = 1;
+  gpu.shareShaders();
   // JSEP keeps compiled programs for all sessions, under keys that leave some attributes out, so
   // one file could be given another's program. That cache is private: catch it at its first use.
   const { set } = Map.prototype;

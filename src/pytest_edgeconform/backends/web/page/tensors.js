@@ -1,5 +1,7 @@
 // Tensors travel as raw bytes, one after another, with a description of each beside them.
+// Few bytes go inside the call as base64, which is faster than a request of their own.
 
+const INLINE = 32768;
 const ARRAYS = {
   bool: Uint8Array,
   float16: globalThis.Float16Array ?? Uint16Array,
@@ -16,8 +18,11 @@ const ARRAYS = {
 };
 
 /** Returns each described tensor as {dtype, shape, data}. */
-export async function receive(descriptions) {
-  const bytes = await (await fetch("tensors")).arrayBuffer();
+export async function receive({ tensors: descriptions, inline }) {
+  const bytes =
+    inline === null
+      ? await (await fetch("tensors")).arrayBuffer()
+      : Uint8Array.from(atob(inline), (letter) => letter.charCodeAt(0)).buffer;
   let offset = 0;
   return descriptions.map(({ dtype, shape, size, texts }) => {
     const own = bytes.slice(offset, (offset += size));
@@ -25,15 +30,22 @@ export async function receive(descriptions) {
   });
 }
 
-/** Uploads the tensors' bytes, and returns their descriptions. */
+/** Returns the tensors' descriptions, with their bytes unless those have been uploaded. */
 export async function send(tensors) {
   const parts = tensors.map(({ data }) => data).filter(ArrayBuffer.isView);
-  // Any other kind of body is copied to Playwright too, whose channel breaks at about 100 MB.
-  await fetch("reply", { method: "PUT", body: new Blob(parts) });
-  return tensors.map(({ dtype, shape, data }) => ({
+  let inline = null;
+  if (parts.reduce((sum, part) => sum + part.byteLength, 0) <= INLINE) {
+    const views = parts.map((part) => new Uint8Array(part.buffer, part.byteOffset, part.byteLength));
+    inline = btoa(views.map((view) => String.fromCharCode(...view)).join(""));
+  } else {
+    // Any other kind of body is copied to Playwright too, whose channel breaks at about 100 MB.
+    await fetch("reply", { method: "PUT", body: new Blob(parts) });
+  }
+  const describe = ({ dtype, shape, data }) => ({
     dtype,
     shape: [...shape],
     size: data.byteLength ?? 0,
     texts: dtype === "string" ? data : undefined,
-  }));
+  });
+  return { tensors: tensors.map(describe), inline };
 }
