@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -95,7 +96,8 @@ class Check(NamedTuple):
 type Table = dict[str, tuple[Check, ...]]
 
 
-class Checks(NamedTuple):
+@dataclass(frozen=True)
+class Checks:
     """Used as a decorator, it makes a test into a check of its rule."""
 
     rule: Rule
