@@ -61,8 +61,11 @@ class TestSam2(ConformanceSuite):
                 return to_outputs(decoder, decode(prompt))
 
         fitting = prompts(max_points=length - 1)
+        # A browser's software GPU takes seconds for each prompt.
+        count = 10 if variant.backend.name.endswith("-web") else 100
+        sides = fitting, padded, unpadded
         edge_require(
-            padding_result(edge_build, "decoder", edge_case.precision, fitting, padded, unpadded)
+            padding_result(edge_build, "decoder", edge_case.precision, *sides, examples=count)
         )
 
     @pytest.mark.edge(program="decoder")
