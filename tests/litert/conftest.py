@@ -4,19 +4,12 @@ import pytest
 
 from pytest_edgeconform.backends.litert import RUNTIME
 from pytest_edgeconform.formats import tflite
-from pytest_edgeconform.home import cache_folder
 from tools.litert_probes.program import build
-
-#: Read before the tests move the cache. ``make setup`` puts a newer LiteRT there.
-_USERS_CACHE = cache_folder()
 
 
 @pytest.fixture
-def newer(monkeypatch, tmp_path_factory):
-    """The number of a newer LiteRT than the environment's, which can then be run."""
-    cache = tmp_path_factory.mktemp("cache")
-    (cache / "runtimes").symlink_to(_USERS_CACHE / "runtimes")
-    monkeypatch.setenv("EDGECONFORM_CACHE", str(cache))
+def newer():
+    """The number of a newer LiteRT than the environment's, which ``make setup`` installs."""
     if "2.5.1" not in RUNTIME.installed({}):
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("LiteRT 2.5.1 is not installed; run `make setup`")

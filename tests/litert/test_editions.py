@@ -1,7 +1,6 @@
 """Each version's rules against what that version did with the probes."""
 
 import json
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -23,22 +22,26 @@ EDITIONS = [
 RECORDS = {e: catalogue.read(catalogue.record_file(e.family, e.series)) for e in EDITIONS}
 #: Building these takes gigabytes; ``test_size_limits`` has their shapes without the data.
 LARGE = ("sizes", "half_sizes")
-#: By family, each edition's count of probes on which the rules and the accelerator differ.
-DIFFERENCES = {"half_chains": {"litert 2.3": 1, "litert 2.5": 1}}
+#: The probes that come out right in some edition whose rules fail them: the fault is there, and a
+#: maximum or a comparison hides it on these inputs. LiteRT.js also runs two unjudged composites.
+ALARMS = {"half_chains": 1, "alignments": 5, "composites": 2}
 
 
 @pytest.mark.parametrize("family", [name for name in catalogue.FAMILIES if name not in LARGE])
 def test_the_rules_give_the_recorded_verdicts(family):
     newest = RECORDS[editions.nearest("litert", editions.known("litert")[-1])]
     valid = [probe for probe in catalogue.probes(family) if newest[probe].verdict != INVALID]
-    differences = Counter()
+    alarms = set()
     for probe, model in derive.models(valid):
         for edition, record in RECORDS.items():
             predicted = derive.prediction(accelerator.findings(model, edition, probe.precision))
-            if probe in record and predicted != record[probe].verdict:
-                assert predicted != OK, f"{edition.family} {edition.series}: {probe.name}"
-                differences[f"{edition.family} {edition.series}"] += 1
-    assert differences == DIFFERENCES.get(family, {})
+            real = record[probe].verdict if probe in record else predicted
+            if real == OK != predicted:
+                alarms.add(probe)
+            # Some programs that crash the native accelerator are wrong in the browser.
+            elif edition.family == "litert" or predicted == OK:
+                assert predicted == real, f"{edition.family} {edition.series}: {probe.name}"
+    assert len(alarms) == ALARMS.get(family, 0), alarms
 
 
 @pytest.mark.gpu
@@ -88,6 +91,7 @@ A, B, BANNED = suspect("a"), suspect("b"), suspect("banned", Kind.FALLBACK)
         pytest.param([([A], OK), ([B], WRONG)], ["a"], id="fixed"),
         pytest.param([([A], OK), ([A], WRONG)], [], id="fixed in part"),
         pytest.param([([A], OK), ([A, B], WRONG)], ["a"], id="another explains it"),
+        pytest.param([([A], OK)] * 30 + [([A], WRONG)], ["a"], id="right by chance"),
         pytest.param([([A], REFUSED)], [], id="a refusal shows no numbers"),
         pytest.param([([BANNED, A], WRONG)], ["banned"], id="taken, and wrong"),
         pytest.param([([BANNED], WRONG)], [], id="wrong, and no rule says so"),

@@ -5,11 +5,13 @@ from contextlib import closing
 import pytest
 
 from pytest_edgeconform.backends.litert import CPU, GPU, taps
+from pytest_edgeconform.backends.web import LITERT as WEB
 from pytest_edgeconform.checks.distance import error
 from pytest_edgeconform.checks.findings import Kind, Refused
 from pytest_edgeconform.errors import Unavailable
+from tests.litert import models
 from tools.litert_probes.layers import conv
-from tools.litert_probes.program import C, Channels, Op, Outputs, V, X
+from tools.litert_probes.program import C, Channels, Newer, Op, Outputs, V, X
 
 INNER = Op("TANH", X(1, 5, 8))
 LAYER_SCALE = Op("MUL", Op("FULLY_CONNECTED", X(1, 5, 8), C(8, 8), C(8)), C(1, 1, 8))
@@ -28,7 +30,7 @@ def opened(backend, model, version):
         (conv(X(1, 4, 4, 8), C(8, 3, 3, 2), C(8)), "conv-groups", Kind.WRONG, None),
         (Op("RELU_0_TO_1", X(2, 6)), "unsupported-op", Kind.FALLBACK, None),
         (BROADCAST_PRODUCT, "matmul-broadcast", Kind.WRONG, Kind.FALLBACK),
-        (Outputs((INNER, INNER)), "lost-output", None, Kind.WRONG),
+        (Outputs((INNER, INNER)), "lost-output", Kind.WRONG, Kind.WRONG),
         (Op("PAD", X(2, 5, 6), V([[0, 0], [1, 1], [0, 0]])), "wrong-axis", Kind.WRONG, Kind.WRONG),
     ],
 )
@@ -78,3 +80,42 @@ def test_the_cpu_runs_the_version_that_was_asked_for_or_none(written, newer):
         assert error(runner.run(inputs, "main")[0], right) < 1e-5
     with pytest.raises(Unavailable, match=r"edgeconform install litert-cpu==2\.1\.9"):
         opened(CPU, model, "2.1.9")
+
+
+def test_a_file_that_is_too_new_for_the_default_is_evaluated_on_a_newer_one(written, newer):
+    model, inputs, (right,) = written(Newer("SUM", X(2, 6), V([1]), version=3))
+    with pytest.raises(Refused), opened(CPU, model, "2.3.0"):
+        pass
+    ((_, _, (made,)),) = taps.steps(model, inputs, "main")
+    assert error(made, right) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("program", "rule"),
+    [
+        (Op("TANH", X(1, 5, 8)), None),
+        (LAYER_SCALE, "constant-broadcast"),
+        (Op("TANH", X(1, 2, 3, 4, 8)), "rank"),
+        (Op("LOGICAL_NOT", X(2, 6, dtype="bool")), "io-type"),
+        (Op("TANH", X(-1, 8)), "dynamic-input"),
+        (Op("GATHER", X(3, 6), V([0, 2])), "gather-indices"),
+        (Op("PADV2", X(1, 3, 6), V([[0, 0], [0, 0], [0, 1]]), V(2, "float32")), "channels-of-four"),
+    ],
+)
+def test_litert_js_has_rules_of_its_own(written, program, rule):
+    model, _, _ = written(program)
+    found = WEB.load_profile(WEB.settings({"version": "2.5.3"})).findings(model)
+    assert {finding.rule for finding in found} == ({f"litert.{rule}"} if rule else set())
+    native = GPU.load_profile(GPU.settings({"version": "2.5.1"})).findings(model)
+    assert bool(native) == (rule == "rank")
+
+
+def test_the_default_limits_do_not_hold_for_an_adapter_s_own(written, read):
+    def grow(model):
+        for tensor in model.subgraphs[0].tensors:
+            tensor.shape = [1, 1536, 1536, 16]
+
+    model = read(models.edited(written(Op("NEG", X(1, 4)))[0].path.read_bytes(), grow))
+    for limits, rules in [("default", ["litert.tensor-size"]), ("adapter", [])]:
+        profile = WEB.load_profile(WEB.settings({"version": "2.5.3", "limits": limits}))
+        assert [finding.rule for finding in profile.findings(model)] == rules

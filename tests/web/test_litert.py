@@ -11,6 +11,8 @@ from pytest_edgeconform.checks.findings import Kind, Refused
 from pytest_edgeconform.checks.policy import Policy
 from tests.litert.models import binary, two_signatures
 from tests.onnx_backend.models import artifact
+from tools.litert_probes.program import Op, V, build
+from tools.litert_probes.program import X as Input
 
 pytestmark = pytest.mark.browser
 
@@ -77,3 +79,9 @@ def test_a_tensor_past_a_default_device_s_limit_does_not_pass_as_zeros(tmp_path)
     shape = [1, 1536, 1536, 16]
     with opened(tmp_path, doubling(shape)) as file, pytest.raises(Refused, match="limits=adapter"):
         file.run([np.ones(shape, np.float32)])
+
+
+def test_quantized_inputs_and_outputs_are_no_sign_of_the_cpu(tmp_path):
+    program = build(Op("TRANSPOSE", Input(1, 3, 4, dtype="quint8"), V([0, 2, 1])))
+    with opened(tmp_path, program.content) as file:
+        assert file.check_load().passed

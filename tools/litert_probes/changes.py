@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from random import Random
 
+from tools.litert_probes.elementwise import ARITHMETIC, COMPARISONS
 from tools.litert_probes.layers import conv
-from tools.litert_probes.program import C, Channels, Op, Outputs, V, X
+from tools.litert_probes.program import C, Channels, Newer, Op, Outputs, V, X
 
 
 def _half(*shape: int) -> Op:
@@ -128,12 +129,39 @@ def corners() -> Iterator[Op | Outputs]:
             amounts = V([pads, *[rest] * (len(shape) - 1)])
             yield Op("PAD", X(*shape), amounts)
             yield Op("PADV2", X(*shape), amounts, V(1.5, "float32"))
+    for size, pads in product((1, 4, 6, 7), ([0, 1], [0, 5], [2, 0], [4, 1], [3, 3])):
+        yield Op("PADV2", X(1, 3, size), V([[0, 0], [0, 0], pads]), V(1.5, "float32"))
     for batch, block in product((2, 5), (2, 3)):
         yield Op("SPACE_TO_DEPTH", X(batch, 6, 12, 2), block_size=block)
         yield Op("DEPTH_TO_SPACE", X(batch, 3, 2, 2 * block**2), block_size=block)
     for empty, other, axis in [((1, 5, 0), (1, 5, 6), 2), ((1, 2, 0, 8), (1, 2, 3, 8), 2)]:
         yield Op("CONCATENATION", X(*other), X(*empty), axis=axis)
         yield Op("CONCATENATION", C(*empty), X(*other), axis=axis)
+
+
+def op_versions() -> Iterator[Op]:
+    """The versions that later CPU kernels have."""
+    for version in range(14, 20):
+        yield Newer("FULLY_CONNECTED", X(3, 8), C(4, 8), C(4), version=version)
+    for version in (4, 5, 6, 7):
+        yield Newer("BATCH_MATMUL", X(1, 5, 6), X(1, 6, 7), version=version)
+        indices = X(3, dtype="int32", span=(0, 8))
+        yield Newer("EMBEDDING_LOOKUP", indices, C(9, 8), out="float32", version=version)
+    image, unit = X(1, 4, 4, 4), {"stride_w": 1, "stride_h": 1}
+    for version in (7, 8):
+        yield Newer("CONV_2D", image, C(4, 1, 1, 4), C(4), version=version, **unit)
+        yield Newer("CONCATENATION", image, X(1, 4, 4, 4), axis=1, version=version)
+    for version in (3, 4):
+        yield Newer("RESIZE_BILINEAR", image, V([5, 5]), version=version)
+        yield Newer("MAX_POOL_2D", image, filter_width=2, filter_height=2, version=version, **unit)
+    for version in (9, 10):
+        yield Newer("CAST", X(2, 6, dtype="int32"), out="float32", version=version)
+    for version in range(4, 11):
+        yield Newer("DEQUANTIZE", X(2, 6, dtype="quint8"), out="float32", version=version)
+    for version in (2, 3):
+        yield Newer("SUM", X(2, 6), V([1]), version=version)
+        mask = Newer("GREATER", X(2, 6), X(2, 6), out="bool", version=version)
+        yield Op("CAST", mask, out="float32")
 
 
 #: Each makes one op of an operand, which may be a constant, and that operand's shape.
@@ -164,6 +192,13 @@ def constants() -> Iterator[Op | Outputs]:
     for form, shape in product(_FORMS, ([3, 8], [1, 5, 6], [2, 5, 6], [1, 3, 5, 6], [2, 3, 5, 6])):
         made = form(C(*shape), shape)
         yield Op("ADD", made, X(1, dtype=made.dtype))
+    for name in (*ARITHMETIC, *COMPARISONS, "LOGICAL_AND", "LOGICAL_OR", "RIGHT_SHIFT"):
+        dtype = "bool" if "LOGICAL" in name else "int32" if "SHIFT" in name else "float32"
+        pair = (C(1, 5, 6, dtype=dtype, span=(1, 3)) for _ in "ab")
+        made = Op(name, *pair, out="bool" if name in COMPARISONS else "")
+        yield Op(
+            "ADD", X(1, 5, 6), made if made.dtype == "float32" else Op("CAST", made, out="float32")
+        )
     for name, batch, size in product(
         ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1, 2), ([8, 9], [2, 2])
     ):
@@ -173,4 +208,4 @@ def constants() -> Iterator[Op | Outputs]:
         yield Op("BATCH_MATMUL", C(*left, 5, 6), X(*right, 6, 7))
 
 
-FAMILIES = (groups, alignments, stored_weights, corners, constants)
+FAMILIES = (groups, alignments, stored_weights, corners, op_versions, constants)

@@ -1,6 +1,7 @@
 """From what a runtime did with the probes, to the rules that it does not have."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from tools.litert_probes.catalogue import OK, REFUSED, WRONG, Probe
 from tools.litert_probes.program import build
 
 _PREDICTS = {Kind.REFUSED: REFUSED, Kind.FALLBACK: REFUSED, Kind.WRONG: WRONG}
+
+#: A case that is refuted this many times for each fault that it explains does so by chance.
+#: It is dropped, so that the fault is reported as one that needs a rule.
+_CHANCE = 20
 
 #: For each node of a probe, what any version gets wrong about it.
 type Suspicions = Sequence[Sequence[Finding]]
@@ -46,17 +51,17 @@ def absent(suspected: Mapping[Probe, Suspicions], verdicts: Mapping[Probe, str])
         probe: {(case(f), _PREDICTS[f.kind]) for node in nodes for f in node if f.kind in _PREDICTS}
         for probe, nodes in suspected.items()
     }
-    refuted = {
+    refuted = Counter(
         name
         for probe, claimed in claims.items()
         for name, predicted in claimed
         # A probe that is refused shows nothing about the numbers.
         if verdicts[probe] not in (predicted, REFUSED)
-    }
-    needed: set[str] = set()
+    )
+    needed: Counter[str] = Counter()
     for probe, claimed in claims.items():
         if verdicts[probe] != OK:
             fitting = {name for name, predicted in claimed if predicted == verdicts[probe]}
-            if (explanations := fitting or {name for name, _ in claimed}) <= refuted:
-                needed |= explanations
-    return frozenset(refuted - needed)
+            if (explanations := fitting or {name for name, _ in claimed}) <= refuted.keys():
+                needed.update(explanations)
+    return frozenset(name for name, count in refuted.items() if count > _CHANCE * needed[name])

@@ -37,7 +37,7 @@ _UNARY = [
     "L2_NORMALIZATION",
     "ZEROS_LIKE",
 ]
-_ARITHMETIC = [
+ARITHMETIC = [
     "ADD",
     "SUB",
     "MUL",
@@ -51,7 +51,7 @@ _ARITHMETIC = [
     "ATAN2",
     "ADD_N",
 ]
-_COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
+COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
 
 
 def unary() -> Iterator[Op]:
@@ -116,8 +116,8 @@ def broadcasts() -> Iterator[Op]:
 
 
 def binary() -> Iterator[Op]:
-    for name in _ARITHMETIC + _COMPARISONS:
-        out = "bool" if name in _COMPARISONS else ""
+    for name in ARITHMETIC + COMPARISONS:
+        out = "bool" if name in COMPARISONS else ""
         span = POSITIVE if name == "POW" else (-2, 2)
         if name in ("EQUAL", "NOT_EQUAL"):
             span = (2**23, 2**23 + 2)  # Three values, so that some are equal.

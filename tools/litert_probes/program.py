@@ -88,6 +88,10 @@ class Op:
         return f"{self.name}({', '.join(parts)}){result}"
 
 
+class Newer(Op):
+    """An op at a version that the CPU kernels here may lack. They run it as version 1."""
+
+
 class Composite(Op):
     """A named composite. ``body`` is its decomposition, over the same inputs."""
 
@@ -122,7 +126,9 @@ def build(result: Op | Outputs) -> Program:
         for index in produced:
             shape = cpu._model._get_tensor_details(index, number)["shape"]
             graph.tensors[index].shape = list(map(int, shape))
-    named = {f"t{index}": array for index, array in zip(outputs, expected, strict=True)}
+    for code, version in writer.newer:
+        code.version = version
+    named = {f"output{position}": array for position, array in enumerate(expected)}
     return Program(writer.author.finish(outputs), writer.inputs, named)
 
 
@@ -131,6 +137,7 @@ class _Writer:
         self.author, self.random = Author(), np.random.default_rng(0)
         self.inputs: dict[str, Any] = {}
         self.written: dict[Any, list[int]] = {None: [-1]}
+        self.newer: list[tuple[Any, int]] = []
 
     def write(self, value: X | Op | None) -> list[int]:
         if value not in self.written:
@@ -167,7 +174,11 @@ class _Writer:
         outputs = [self._typed(self.author.tensor((), d.removeprefix("q")), d) for d in op.out]
         options = self._composite(op) if isinstance(op, Composite) else _options(op)
         self.author.op(op.name, inputs, outputs, options)
-        self.author.model.operatorCodes[-1].version = op.version
+        code = self.author.model.operatorCodes[-1]
+        if isinstance(op, Newer):
+            self.newer.append((code, op.version))
+        else:
+            code.version = op.version
         return outputs
 
     def _composite(self, op: Composite) -> Any:

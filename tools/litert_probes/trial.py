@@ -30,6 +30,8 @@ class Target(Protocol):
     adapter: str
     #: Probes in any other precision are left out.
     precisions: tuple[str, ...]
+    #: The names of the probes that it may round.
+    rounds: str
 
     def run(self, program: Program, precision: str) -> list[Any] | Outcome:
         """The outputs, or else what happened."""
@@ -49,6 +51,7 @@ class Native:
     """The Python package's accelerator. One worker serves until a probe spoils it."""
 
     precisions: tuple[str, ...] = ("fp32", "fp16")
+    rounds = "qu?int|float16"
 
     def __init__(self, version: str) -> None:
         self._site = RUNTIME.site(version, "litert-gpu")
@@ -97,6 +100,8 @@ class Web:
     """LiteRT.js, through its backend, which keeps one browser. The software adapter has no fp16."""
 
     precisions: tuple[str, ...] = ("fp32",)
+    #: WGSL allows a sine to be off by 2^-11, and SwiftShader's is off by more than 1e-4.
+    rounds = rf"{Native.rounds}|SIN\(|COS\("
 
     def __init__(self, version: str) -> None:
         self._backend = backends.get("litert-web")
@@ -140,7 +145,9 @@ def attempts(target: Target, probes: Iterable[Probe]) -> Iterator[tuple[Probe, O
                 yield probe, Outcome(result.verdict, " ".join(result.reason.split())[:120])
             else:
                 assert program
-                yield probe, Outcome(OK if _matches(probe, program, result) else WRONG)
+                rounded = probe.precision == "fp16" or re.search(target.rounds, probe.name)
+                right = _matches(program, result, 0.04 if rounded else 1e-4)
+                yield probe, Outcome(OK if right else WRONG)
 
 
 def _programs(probes: Iterable[Probe]) -> Generator[tuple[Probe, Program | None]]:
@@ -158,9 +165,7 @@ def _programs(probes: Iterable[Probe]) -> Generator[tuple[Probe, Program | None]
         builder.close()
 
 
-def _matches(probe: Probe, program: Program, obtained: list[Any]) -> bool:
-    rounded = probe.precision == "fp16" or re.search("qu?int|float16", probe.name)
-    limit = 0.04 if rounded else 1e-4
+def _matches(program: Program, obtained: list[Any], limit: float) -> bool:
     return all(
         ours.shape == theirs.shape
         and np.allclose(ours, theirs, 0, limit * np.abs(theirs, dtype="f8").max(initial=1))

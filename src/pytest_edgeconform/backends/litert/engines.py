@@ -66,6 +66,8 @@ class Accelerator:
         else:
             index, names = model.get_signature_index(key), model.get_signature_list()[key]
             arrays = [inputs[name] for name in names["inputs"]]
+            if lost := [name for name in outputs if name not in names["outputs"]]:
+                raise LookupError(f"it has no output {lost[0]}, which shares another's tensor")
             places = [names["outputs"].index(name) for name in outputs]
         given = model.create_input_buffers(index)
         for position, array in enumerate(arrays):

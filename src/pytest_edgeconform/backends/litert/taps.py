@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform import progress
 from pytest_edgeconform.backends.base import Culprit, Settings, Step
+from pytest_edgeconform.backends.litert import RUNTIME
 from pytest_edgeconform.backends.litert.runners import CpuRunner, GpuRunner
 from pytest_edgeconform.checks.distance import worst
 from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
+from pytest_edgeconform.profiles.litert import cpu_profile
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -27,13 +29,20 @@ _SKIPS = 4
 _MAX_TURNS = 64
 _FP32_LIMIT = DEFAULT_ERROR["fp32"] or 0
 
-OPENERS = tuple(
-    partial(CpuRunner, settings={}, policy=Policy(), plain=plain) for plain in (True, False)
-)
+
+def _open(model: Model, *, plain: bool = False, keep: bool = False) -> CpuRunner:
+    """On the default LiteRT, or on another one here if the file is too new for that."""
+    every = RUNTIME.installed({})
+    fitting = (one for one in every if not cpu_profile({"version": one}).findings(model))
+    version = next(fitting, None) or (every[0] if every else None)
+    return CpuRunner(model, {"version": version}, Policy(), plain=plain, keep=keep)
+
+
+OPENERS = (partial(_open, plain=True), _open)
 
 
 def steps(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Step]:
-    with closing(CpuRunner(model, {}, Policy(), keep=True)) as runner:
+    with closing(_open(model, keep=True)) as runner:
         runner.run(inputs, method)
         yield from _walk(runner, model.methods[method])
 

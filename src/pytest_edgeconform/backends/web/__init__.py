@@ -7,7 +7,7 @@ from pytest_edgeconform.params import Param
 from pytest_edgeconform.runtimes.npm import Npm
 
 ONNX_RUNTIME = Npm("ONNX Runtime Web", "", "onnxruntime-web")
-LITERT_RUNTIME = Npm("LiteRT.js", "", "@litertjs/core")
+LITERT_RUNTIME = Npm("LiteRT.js", "litert-web", "@litertjs/core")
 
 
 def _seconds(text: str) -> float:
@@ -61,6 +61,7 @@ LITERT = Backend(
     run_extra="web",
     lowerer=litert.GPU.lowerer,
     runner=_LITERT_RUNNER,
+    profile="pytest_edgeconform.profiles.litert:web_profile",
     bisects={_LITERT_RUNNER: f"{__name__}.litert_search:bisect"},
     policy=Policy(cpu_kernels=False),
     # Given no precision, LiteRT.js compiles the shaders of fp32. The native default is fp16.

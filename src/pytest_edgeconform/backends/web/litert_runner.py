@@ -14,6 +14,7 @@ from pytest_edgeconform.checks.coverage import listed
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.formats.graph import Model
+from pytest_edgeconform.profiles import editions
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -27,6 +28,7 @@ class LiteRtWebRunner(WebRunner):
         package = LITERT_RUNTIME.package(settings, "litert-web")
         library = Library("litert.js", package, imports=("@litertjs/wasm-utils",))
         super().__init__(model, settings, library, f"{LITERT_RUNTIME.title} {package.version}")
+        self._edition = editions.nearest(LITERT_RUNTIME.family, package.version)
         self.options = {"precision": settings["precision"]}
         try:
             if settings["precision"] == "fp16":
@@ -51,13 +53,19 @@ class LiteRtWebRunner(WebRunner):
             message = f"LiteRT.js cannot pass {unpassable[1].lower()} tensors in or out"
             remedy = "give the model float32, int32 or uint8 inputs and outputs"
             return [Finding(Kind.REFUSED, "web.dtype", message, remedy)]
-        return reasons.failure(self.model, action, reply.error or "", reply.log)
+        return reasons.failure(self.model, action, reply.error or "", reply.log, self._edition)
 
     def _place(self, loaded: Reply, policy: Policy) -> None:
         """The log names the ops that the GPU turns down, and only counts the others left over."""
-        fallbacks = reasons.fallbacks(self.model, loaded.log)
+        fallbacks = reasons.fallbacks(self.model, loaded.log, self._edition)
         idle = reasons.idle_gpu(loaded.log)
-        if not (fallbacks or idle or loaded.value["accelerated"]):
+        # Quantized inputs and outputs stay in the host's memory, even for the GPU.
+        quantized = any(
+            all(tensor.quantization for tensor in (*graph.inputs, *graph.outputs))
+            for graph in self.model.methods.values()
+        )
+        accelerated = loaded.value["delegated"] and (loaded.value["buffers"] or quantized)
+        if not (fallbacks or idle or accelerated):
             said = reasons.complaints(loaded.log)[:1]
             message = ": ".join(["LiteRT.js does not run all of it on the GPU", *said])
             idle = [Finding(Kind.FALLBACK, "litert.fallback", message)]

@@ -25,5 +25,17 @@ def profile(settings: Mapping[str, Any]) -> VersionedProfile:
     return VersionedProfile(f"{settings['profile']} profile", "litert", settings["version"], search)
 
 
+def web_profile(settings: Mapping[str, Any]) -> VersionedProfile:
+    """LiteRT.js has a build of the same accelerator, which is older than its number suggests."""
+
+    def search(model: Model, edition: Edition) -> Iterator[Finding]:
+        found = accelerator.findings(model, edition, settings["precision"])
+        # The sizes in the rules are a default device's. Only a run can tell another's.
+        own = settings["limits"] == "adapter"
+        return (f for f in found if not (own and f.rule == "litert.tensor-size"))
+
+    return VersionedProfile("LiteRT.js profile", "litert-web", settings["version"], search)
+
+
 def cpu_profile(settings: Mapping[str, Any]) -> VersionedProfile:
     return VersionedProfile("LiteRT kernels", "litert", settings["version"], kernels.findings)

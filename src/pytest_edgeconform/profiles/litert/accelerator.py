@@ -39,6 +39,12 @@ _IO_TYPE = Rule(
     "LiteRT.js passes only float32, int32 and uint8",
     "pass it as one of those, and convert it inside the model",
 )
+_DYNAMIC = Rule(
+    "litert.dynamic-input",
+    Kind.REFUSED,
+    "LiteRT.js takes no tensor for it",
+    "export a file for each size",
+)
 _NAMES = Rule(
     "litert.input-names",
     Kind.REFUSED,
@@ -94,6 +100,9 @@ def _boundary(graph: Graph) -> Iterator[Finding]:
         for tensor in tensors:
             if tensor.dtype not in ("float32", "int32", "uint8"):
                 yield _IO_TYPE.finding(f"the {role} {tensor.name} is {tensor.dtype}")
+    for tensor in graph.inputs:
+        if tensor.shape != tensor.details["sizes"]:
+            yield _DYNAMIC.finding(f"the input {tensor.name} has a dynamic dimension")
     names = [tensor.name for tensor in graph.inputs if tensor.name]
     if len(set(names)) < len(names):
         yield _NAMES.finding("two inputs have one name")

@@ -73,6 +73,7 @@ def binary(call: Call) -> Iterator[Finding]:
     elif not call.computed:
         if 1 in (left.numel, right.numel):
             yield FOLD.at(node, "has only constant operands")
+        yield variant(FOLD, "both").at(node, "has only constant operands")
         if left.shape != right.shape:
             yield UNJUDGED.at(node, "broadcasts one constant against another")
     elif left.constant or right.constant:

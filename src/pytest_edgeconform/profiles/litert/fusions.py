@@ -8,6 +8,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert.calls import Call, held, sizes, varies
 from pytest_edgeconform.profiles.litert.layers import flattens, grouped, uneven_groups
+from pytest_edgeconform.profiles.litert.layout import filler
 from pytest_edgeconform.profiles.litert.rules import CRASH, rule
 
 _LOST = rule(
@@ -106,8 +107,7 @@ def _padding(call: Call, reader: Call) -> Iterator[Finding]:
     op, amounts = reader.node.op, call.values(1)
     if len(amounts) != 8 or any(amounts[:2]):
         return
-    filler = call.optional(2)
-    value = float(filler.load().item()) if filler and filler.load and not filler.quantization else 0
+    value = filler(call)
     if not any(amounts[6:]) and (op in _POOLS or _is_convolution(reader)):
         yield from _lost(call, reader)
         if op == "MAX_POOL_2D":

@@ -27,8 +27,11 @@ _AXIS = rule(
 _LANES = rule(Kind.WRONG, "channels-of-four", "pad the last dimension to a multiple of 4")
 _PAD_RANK = rule(Kind.FALLBACK, "pad-rank", "pad it at rank 4, or concatenate a constant")
 _PAD_TYPE = rule(Kind.WRONG, "pad-type", "pad it in float32")
+_INDICES = rule(
+    Kind.REFUSED, "gather-indices/constant", "take slices, or pass the indices as an input"
+)
 _UNFOLDED = rule(Kind.WRONG, "constant-operand/misread", FOLD.remedy, FOLD.rewrite)
-_FLAT = rule(Kind.FALLBACK, "gather-indices", "flatten the indices, and reshape the result")
+_FLAT = rule(Kind.FALLBACK, "gather-indices/rank", "flatten the indices, and reshape the result")
 
 
 def int32_operands(call: Call, first: int = 1) -> Iterator[Finding]:
@@ -144,6 +147,16 @@ def pad(call: Call) -> Iterator[Finding]:
     if (len(shape) == 3 and call.result[0] > 1) or shape[0] == 1 < call.result[0]:
         broken = variant(_AXIS, f"rank-{len(shape)}")
         yield broken.at(node, f"pads {value} to {node.outputs[0]}")
+    if node.op == "PADV2" and shape[-1] % 4:
+        *_, before, after = call.values(1)
+        if after and not before % 4 and filler(call):
+            yield _LANES.at(node, f"appends {filler(call):g} to rows of {shape[-1]}")
+
+
+def filler(call: Call) -> float:
+    """The value that a pad fills with."""
+    value = call.optional(2)
+    return float(value.load().item()) if value and value.load and not value.quantization else 0
 
 
 def update_slice(call: Call) -> Iterator[Finding]:
@@ -159,6 +172,8 @@ def gather(call: Call) -> Iterator[Finding]:
     if call.operand(0).dtype != call.node.outputs[0].dtype:
         yield _TABLE.at(call.node, "has a float16 table")
     yield from constants(call)
+    if call.operand(1).constant and call.shape(1) != (1,):
+        yield _INDICES.at(call.node, "has several constant indices")
     if call.option("batch_dims"):
         yield _IGNORED.at(call.node, "has batch dimensions")
 
@@ -177,6 +192,8 @@ def one_hot(call: Call) -> Iterator[Finding]:
     shape = call.shape(0)
     if call.option("axis") != -1:
         yield OPTION.at(call.node, "does not have the axis -1")
+    if math.prod(shape[:-1]) > 1:
+        yield variant(OPTION, "rows").at(call.node, "has several rows of indices")
     if not shape:
         yield _AXIS.at(call.node, "has an index of rank 0")
     if sizes(call.operand(2)) or call.node.outputs[0].dtype != "float32":

@@ -16,6 +16,8 @@ _MAX_CHANNELS = 65535 * 64
 
 _REMEDY = "work in tiles, or at a smaller size"
 _UNBOUND = rule(Kind.WRONG, "tensor-size/unbound", _REMEDY)
+#: Only some builds keep an inner tensor in a texture, where it may be larger than a buffer.
+_NO_TEXTURE = rule(Kind.REFUSED, "tensor-size/no-texture", _REMEDY)
 _WEIGHTS = rule(Kind.REFUSED, "tensor-size/weights", _REMEDY)
 _UNMADE = rule(Kind.REFUSED, "tensor-size/inner", _REMEDY)
 
@@ -36,10 +38,9 @@ def findings(call: Call, precision: str) -> Iterator[Finding]:
                 yield broken.at(
                     call.node, f"has {_shown(tensor)} with over {_MAX_CHANNELS:,} channels"
                 )
-        elif max(columns, rows) > _MAX_TEXTURE_SIDE:
-            broken, size = _UNMADE, columns * rows * 4 * computing
         else:
-            continue
+            broken = _UNMADE if max(columns, rows) > _MAX_TEXTURE_SIDE else _NO_TEXTURE
+            size = columns * rows * 4 * computing
         if size > _MAX_BUFFER:
             found = f"has {_shown(tensor)} that takes {size / _MIB:.1f} MiB; a buffer holds 128"
             if tensor.constant and call.node.op == "FULLY_CONNECTED":

@@ -8,7 +8,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert import elementwise, fusions, layers, layout
 from pytest_edgeconform.profiles.litert.calls import Call, Check, sizes
-from pytest_edgeconform.profiles.litert.rules import FOLD, TWICE, UNJUDGED, rule
+from pytest_edgeconform.profiles.litert.rules import FOLD, TWICE, UNJUDGED, rule, variant
 
 MAX_RANK = 4
 
@@ -138,7 +138,7 @@ def findings(call: Call) -> Iterator[Finding]:
             yield _TYPE.at(node, f"computes with {tensor.dtype}")
     if (version := call.option("version")) > form.max_version:
         broken = _UNFUSE if node.op == "TRANSPOSE_CONV" else _VERSION
-        yield broken.at(node, f"has version {version}, and {form.max_version} is the last it takes")
+        yield variant(broken, str(version)).at(node, f"has version {version}, which is too new")
     yield from _operands(call, form.operands)
     if any(0 in sizes(tensor) for tensor in tensors if not tensor.constant):
         yield from (broken.at(node, "has an empty tensor") for broken in (_EMPTY, _UNMADE))

@@ -11,7 +11,8 @@ export async function start() {
 
 export async function load({ precision = "fp32" }) {
   model = await loadAndCompile("model", { accelerator: "webgpu", gpuOptions: { precision } });
-  return { accelerated: model.isFullyAccelerated && Object.values(model.signatures).every(onGpu) };
+  const buffers = Object.values(model.signatures).every(onGpu);
+  return { delegated: model.isFullyAccelerated, buffers };
 }
 
 /** isFullyAccelerated counts XNNPACK too, but only the GPU asks for buffers outside the host. */
