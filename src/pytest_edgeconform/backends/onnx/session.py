@@ -31,6 +31,8 @@ class Session:
         if webgpu:
             self._register_webgpu()
             self._prove_webgpu()
+            # The provider closes its device with the last session. This keeps the proven one open.
+            self._proof = self._session
 
     def adapter(self) -> str:
         provider = "CPU provider"
