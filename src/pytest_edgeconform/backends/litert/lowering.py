@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,17 @@ from pytest_edgeconform.errors import Unavailable, install_hint
 from pytest_edgeconform.formats import tflite
 from pytest_edgeconform.formats.graph import Origin
 
-TOOLCHAIN = ("torch", "litert-torch", "litert-converter", "jax", "ai-edge-quantizer")
+TOOLCHAIN = (
+    "torch",
+    "litert-torch",
+    "litert-converter",
+    "jax",
+    "ai-edge-quantizer",
+    "litert-quantizer",
+)
 
+#: litert-torch brings its quantizer, under the first name from 0.12.
+_QUANTIZERS = ("litert_quantizer", "ai_edge_quantizer")
 _SIGNATURE = "serving_default"
 #: An MLIR location reads ``"hierarchy;"("fx node"("file":line:column))``; fused ops list several.
 _FX_NAME = re.compile(r';"\("(\w+)"')
@@ -27,7 +37,7 @@ _NOT_OPERATORS = re.compile(r"const|no_value|return")
 
 def preload(settings: Settings) -> None:
     """litert-torch alters torch's tables and starts JAX, so only the forked child imports it."""
-    if not (find_spec("litert_torch") and find_spec("ai_edge_quantizer")):
+    if not (find_spec("litert_torch") and any(map(find_spec, _QUANTIZERS))):
         raise Unavailable(f"lowering for LiteRT needs its converter: {install_hint('litert')}")
 
 
@@ -89,8 +99,8 @@ def _places(module: Any, origins: Mapping[str, Origin]) -> list[Origin | None]:
 
 
 def _halve_weights(path: Path) -> None:
-    from ai_edge_quantizer import qtyping, quantizer
-
+    package = next(filter(find_spec, _QUANTIZERS))
+    qtyping, quantizer = (import_module(f"{package}.{name}") for name in ("qtyping", "quantizer"))
     caster = quantizer.Quantizer(bytearray(path.read_bytes()))
     caster.add_weight_only_config(
         ".*", qtyping.TFLOperationName.ALL_SUPPORTED, 16, algorithm_key="float_casting"
