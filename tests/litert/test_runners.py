@@ -132,7 +132,7 @@ def test_a_crash_is_a_verdict(written):
 def test_no_driver_says_how_to_get_one(written, monkeypatch, tmp_path):
     for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
         monkeypatch.setenv(name, str(tmp_path / "none.json"))
-    with pytest.raises(Unavailable, match=r"does not work here.*mesa-lavapipe"):
+    with pytest.raises(Unavailable, match=r"does not work here.*edgeconform install"):
         GPU.open(written(half_on_the_gpu())[0], GPU.settings(), GPU.policy)
 
 
