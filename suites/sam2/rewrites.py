@@ -1,6 +1,7 @@
 """The rewrites that are particular to SAM 2. All are exact."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ from pytest_edgeconform.rewrites import (
 PAD_MARGIN = 0.1
 #: Large enough to give a weight of exactly 0, and small enough for fp16.
 HIDDEN = -1e4
+#: The most rows that a texture has on a default WebGPU device. Each holds four channels.
+TEXTURE_ROWS = 8192
 
 frozen_position_embedding = freeze(
     "vision_encoder.backbone._get_pos_embed",
@@ -150,3 +153,21 @@ def hide_repeated_pads(model: Any) -> int:
     for attention in over_tokens:
         attention.register_forward_pre_hook(hide, with_kwargs=True)
     return len(over_tokens)
+
+
+def _by_head(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> Tensor:
+    attend = partial(F.scaled_dot_product_attention, attn_mask=mask, scale=scale)
+    windows, heads, _, width = query.shape
+    if windows * heads * width <= 4 * TEXTURE_ROWS:
+        return attend(query, key, value)
+    apart = ([part[:, head : head + 1] for part in (query, key, value)] for head in range(heads))
+    return torch.cat([attend(*parts) for parts in apart], 1)
+
+
+one_head_at_a_time = _attention(
+    "one_head_at_a_time",
+    "LiteRT.js puts a matmul over all windows and heads in a texture past WebGPU's size limit",
+    _by_head,
+).only("encoder")

@@ -32,7 +32,7 @@ _CHATTER = re.compile(
 )
 #: Colours, and the time and place in the source with which ONNX Runtime starts a line.
 _NOISE = re.compile(r"\x1b\[[\d;]*m|[\d-]+ [\d:.]+ \[[WEF]:onnxruntime[^\]]*\] ")
-_PAST_LIMIT = re.compile(r"(exceeds|larger than) the max|maximum .* limit", re.IGNORECASE)
+_PAST_LIMIT = re.compile(r"(exceed(s|ed)|larger than) (the )?max|maximum .* limit", re.IGNORECASE)
 
 
 class WebRunner(ABC):
@@ -161,6 +161,8 @@ class WebRunner(ABC):
         if not _PAST_LIMIT.search(error):
             return Finding(kind, "web.gpu-error", f"WebGPU reported an error{outcome}: {error}")
         remedy = "split the tensor, or the op's inputs, into smaller parts"
+        if error.startswith("Texture size"):
+            remedy += " (often the batch of a batched matmul, such as windows times heads)"
         device = "this adapter"
         if self.settings["limits"] == "default":
             device = "a default WebGPU device"
