@@ -168,8 +168,9 @@ recipe = Recipe(
         "xnnpack",
         "onnx",
         Target("litert-gpu", precisions=["fp32", "fp16"]),
-        "onnx-web",
-        "litert-web",
+        # On a browser's software GPU, one run of the encoder takes minutes.
+        Target("onnx-web", settings={"timeout": 3600}),
+        Target("litert-web", settings={"timeout": 3600}),
     ],
     params=[
         Param("weights", "sam2.1", "which release of the tiny model", list(PINS)),

@@ -159,8 +159,8 @@ def _by_head(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
 ) -> Tensor:
     attend = partial(F.scaled_dot_product_attention, attn_mask=mask, scale=scale)
-    windows, heads, _, width = query.shape
-    if windows * heads * width <= 4 * TEXTURE_ROWS:
+    windows, heads, length, width = key.shape
+    if windows * heads * max(length, width) <= 4 * TEXTURE_ROWS:
         return attend(query, key, value)
     apart = ([part[:, head : head + 1] for part in (query, key, value)] for head in range(heads))
     return torch.cat([attend(*parts) for parts in apart], 1)

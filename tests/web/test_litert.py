@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import BatchMatMulOptionsT
 
 from pytest_edgeconform import backends
 from pytest_edgeconform.backends.litert.author import Author
@@ -85,3 +86,13 @@ def test_quantized_inputs_and_outputs_are_no_sign_of_the_cpu(tmp_path):
     program = build(Op("TRANSPOSE", Input(1, 3, 4, dtype="quint8"), V([0, 2, 1])))
     with opened(tmp_path, program.content) as file:
         assert file.check_load().passed
+
+
+@pytest.mark.parametrize(("batch", "rules"), [(256, []), (512, ["web.limit"])])
+def test_a_matmul_whose_texture_is_too_tall_fails_as_it_loads(tmp_path, batch, rules):
+    author = Author()
+    left, right = author.input([batch, 16, 96]), author.input([batch, 96, 16])
+    result = author.tensor([batch, 16, 16])
+    author.op("BATCH_MATMUL", [left, right], [result], BatchMatMulOptionsT())
+    with opened(tmp_path, author.finish([result])) as file:
+        assert [finding.rule for finding in file.check_load().findings] == rules
