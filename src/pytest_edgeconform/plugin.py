@@ -31,13 +31,14 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Listener(config))
     if found := chosen(config):
+        from pytest_edgeconform.exiting import skip_last_scan
         from pytest_edgeconform.session.settings import options_of
 
         options = options_of(config)
         # Importing and tracing make millions of live objects, to be scanned over and over.
         config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)  # Spares the interpreter a last scan as it exits.
+        atexit.register(skip_last_scan)
         if "suite" in found:
             from pytest_edgeconform.session.bundled import select
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pytest_edgeconform.cli.arguments import parser
 from pytest_edgeconform.cli.output import UNCHECKED, complain
 from pytest_edgeconform.errors import EdgeError
+from pytest_edgeconform.exiting import skip_last_scan
 
 _INTERRUPTED = 130
 
@@ -19,7 +20,7 @@ def _tune_process() -> None:
     """For a short life: no BLAS threads that spin at import, and fewer searches for cycles."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(skip_last_scan)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
