@@ -23,7 +23,7 @@ import numpy as np
 
 from pytest_edgeconform.backends.artifact import Artifact
 from pytest_edgeconform.backends.executorch import WEBGPU, webgpu_runner
-from pytest_edgeconform.backends.executorch.runtime import RUNNER_VARIABLE
+from pytest_edgeconform.backends.executorch.runtime import RUNNER_VARIABLE, named_runner
 from pytest_edgeconform.checks.findings import Finding, Kind, Level
 from pytest_edgeconform.conformance.judge import compare_once
 from pytest_edgeconform.conformance.scenario import Terms
@@ -55,7 +55,9 @@ def pack(folder: Path, verdicts: dict[str, str]) -> None:
 
 
 def _artifact(file: Path) -> Artifact:
-    return Artifact(pte.read(file), WEBGPU, WEBGPU.settings(), WEBGPU.policy)
+    """The record is of 1.5, whichever ExecuTorch is installed. A named runner has its own."""
+    settings = WEBGPU.settings({} if named_runner({"runner": ""}) else {"version": "1.5"})
+    return Artifact(pte.read(file), WEBGPU, settings, WEBGPU.policy)
 
 
 def _verdict(findings: list[Finding]) -> str:
