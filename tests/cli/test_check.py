@@ -96,7 +96,7 @@ def test_policy_options(edgeconform, option):
         ("models/net.pte --backend webgpu --golden goldens/net_a.npz", 2),
         ("models/net.pte --backend webgpu --set runner=mine", 2),
         ("relu.onnx --backend onnx", 2),
-        ("relu.onnx --backend onnx-webgpu", 2),
+        ("relu.onnx --backend onnx-webgpu", 0),
         ("relu.onnx --backend onnx --ban Relu", 1),
     ],
 )

@@ -200,5 +200,7 @@ def test_a_fault_of_the_real_gpu_runtime(edgeconform):
         return edgeconform("check", "m.onnx", "--backend=onnx-webgpu")
 
     assert conv(8) == 0
+    if "WebGPU provider 0.5." not in edgeconform.out:
+        pytest.skip("later providers do not have this fault")
     assert conv(6) == 1
     assert "gets wrong is Conv" in edgeconform.out

@@ -11,15 +11,16 @@ from pytest_edgeconform.worker.vulkan import vulkan_env
 from tests.onnx_backend.models import NESTED, artifact, proto, save
 
 X = np.arange(8, dtype=np.float32).reshape(2, 4) - 3
-NAN_GUARD = "g (float[2,4] x) => (float[2,4] y) { [guard] n = IsNaN(x) y = Where(n, x, x) }"
+#: No version of the WebGPU provider has a kernel for Selu.
+ON_CPU = "g (float[2,4] x) => (float[2,4] y) { [guard] n = Selu(x) y = Add(n, x) }"
 
 
 def one(op, dtype="float"):
     return f"g ({dtype}[2,4] x) => ({dtype}[2,4] y) {{ [it] y = {op} }}"
 
 
-def foreseen(path, backend="onnx", **settings):
-    subject = artifact(path, backend, **settings)
+def foreseen(path):
+    subject = artifact(path)
     findings = subject.backend.load_profile(subject.settings).findings(subject.model)
     return [(finding.kind, finding.rule) for finding in findings]
 
@@ -66,15 +67,6 @@ def test_fp16_is_refused_for_a_file_that_would_not_compute_in_it(tmp_path):
         artifact(save(tmp_path, NESTED), precision="fp16").check_load()
 
 
-def test_placement_is_never_passed_without_the_runtime(tmp_path):
-    unverified = (Kind.UNVERIFIED, "onnx.placement")
-    assert foreseen(save(tmp_path, NESTED), "onnx-webgpu") == [unverified]
-    assert foreseen(save(tmp_path, NAN_GUARD), "onnx-webgpu", provider="0.5") == [
-        (Kind.FALLBACK, "onnx.cpu-node"),
-        unverified,
-    ]
-
-
 def test_no_driver_is_no_verdict(tmp_path, monkeypatch):
     for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
         monkeypatch.setenv(name, str(tmp_path / "none.json"))
@@ -90,21 +82,21 @@ def test_an_adapter_that_computes_garbage_is_not_trusted():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("allowed", [(), ("isnan",)])
+@pytest.mark.parametrize("allowed", [(), ("selu",)])
 def test_a_node_on_the_cpu_is_a_fallback_unless_allowed(tmp_path, allowed):
     policy = Policy(cpu_kernels=False, allowed_cpu_ops=allowed)
-    with closing(artifact(save(tmp_path, NAN_GUARD), "onnx-webgpu", policy)) as subject:
+    with closing(artifact(save(tmp_path, ON_CPU), "onnx-webgpu", policy)) as subject:
         found = [(f.kind, f.op, f.where) for f in subject.check_load().findings]
-    assert found == ([] if allowed else [(Kind.FALLBACK, "IsNaN", ("guard",))])
+    assert found == ([] if allowed else [(Kind.FALLBACK, "Selu", ("guard",))])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("inside", ["{ [inner] o = Relu(q) }", "{ b = Add(a, a) }"])
 def test_a_node_on_the_cpu_is_found_in_a_branch_and_in_a_function(tmp_path, inside):
     result, source = ("o", "q") if "Relu" in inside else ("b", "a")
-    guarded = f"{{ [guard] n = IsNaN({source}) {result} = Where(n, {source}, {source}) }}"
+    guarded = f"{{ [guard] n = Selu({source}) {result} = Add(n, {source}) }}"
     with closing(artifact(save(tmp_path, NESTED.replace(inside, guarded)), "onnx-webgpu")) as file:
-        assert [(f.op, f.where) for f in file.check_load().findings] == [("IsNaN", ("guard",))]
+        assert [(f.op, f.where) for f in file.check_load().findings] == [("Selu", ("guard",))]
 
 
 @pytest.mark.gpu

@@ -142,8 +142,7 @@ class Artifact:
             return self._by_running(result, profile.unknown, static, matched)
         if static or not any(self._settled(finding, matched is not None) for finding in findings):
             return result
-        # Where each node runs is for ``check_load`` to say, whichever way it ends.
-        settled = {f for f in findings if f.rule.endswith(".placement") and self._tried()}
+        settled = {f for f in findings if self._placed_otherwise(f)}
         if self._really_loads():
             right = matched is not None and matched()
             proven = [f for f in findings if f not in settled and self._settled(f, right)]
@@ -193,6 +192,16 @@ class Artifact:
             return self.runner.level.strength >= Level.RUNTIME.strength
         except (Refused, Unavailable) as error:
             return isinstance(error, Refused)
+
+    def _placed_otherwise(self, finding: Finding) -> bool:
+        """Where each node runs is for ``check_load`` to say, whichever way it ends."""
+        if finding.rule.endswith(".placement"):
+            return self._tried()
+        if finding.kind is not Kind.FALLBACK or not self._tried():
+            return False
+        # A runtime that lists the ops on the CPU has disproved the fallback of any other.
+        on_cpu = self._runner.details.get("cpu_ops") if isinstance(self._runner, Detailed) else None
+        return on_cpu is not None and finding.op not in on_cpu
 
     def _really_loads(self) -> bool:
         return self._tried() and not isinstance(self._runner, Refused) and not self.runner.findings

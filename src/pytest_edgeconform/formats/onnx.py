@@ -45,7 +45,20 @@ _Form = tuple[str, tuple[Dim, ...] | None]
 
 
 def read(path: Path) -> Model:
-    return _Reader(path).model()
+    return _Reader(path, parse(path)).model()
+
+
+def inlined(model: Model) -> Model:
+    """The model with each call of one of its functions replaced by the function's nodes."""
+    if not model.details["functions"]:
+        return model
+    from onnx import checker, inliner
+
+    try:
+        proto = inliner.inline_local_functions(parse(model.path))
+    except RuntimeError, ValueError, checker.ValidationError:
+        return model
+    return _Reader(model.path, proto).model()
 
 
 @cache
@@ -87,8 +100,8 @@ class _Scope:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path, self._proto = path, parse(path)
+    def __init__(self, path: Path, proto: ModelProto) -> None:
+        self._path, self._proto = path, proto
         self._storage = Storage(path)
         self._functions = {
             _key(function.domain, function.name, function.overload): function

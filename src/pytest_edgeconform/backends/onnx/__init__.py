@@ -47,7 +47,6 @@ WEBGPU = replace(
             None,
             f"the version of {PROVIDER} that you ship; default: the installed one",
             parse=versions.parse,
-            local=True,
         ),
     ),
 )

@@ -7,7 +7,7 @@ from pytest_edgeconform.backends.base import Settings
 from pytest_edgeconform.backends.onnx import PROVIDER, RUNTIME
 from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.profiles import editions
-from pytest_edgeconform.profiles.onnx import gpu
+from pytest_edgeconform.profiles.onnx import providers
 from pytest_edgeconform.runtimes.wheels import version_in
 
 
@@ -37,6 +37,6 @@ def require(settings: Settings) -> None:
         )
 
 
-def profile(settings: Settings) -> gpu.ProviderProfile:
-    shipped = settings["provider"] or installed(settings) or editions.known(gpu.PROVIDERS)[-1]
-    return gpu.native(settings["version"], shipped)
+def profile(settings: Settings) -> providers.ProviderProfile:
+    shipped = settings["provider"] or installed(settings) or editions.known(providers.PROVIDERS)[-1]
+    return providers.native(settings["version"], shipped)

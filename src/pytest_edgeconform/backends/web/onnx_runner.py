@@ -20,7 +20,7 @@ from pytest_edgeconform.formats.onnx import NAME, has_halves
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
-_EXPORTS = {"jsep": ".", "webgpu": "./webgpu"}
+EXPORTS = {"jsep": ".", "webgpu": "./webgpu"}
 _PLACEMENT = re.compile(r"VerifyEachNodeIsAssignedToAnEp\] +(.*?)(?:\x1b\[m)?$", re.DOTALL)
 _PROVIDER = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
 _NODE = re.compile(r"(\S+) \((.*)\)", re.DOTALL)
@@ -40,7 +40,7 @@ class OnnxWebRunner(WebRunner):
             )
         package, build = ONNX_RUNTIME.package(settings, "onnx-web"), settings["build"]
         title = f"{ONNX_RUNTIME.title} {package.version} ({build})"
-        super().__init__(model, settings, Library("onnx.js", package, _EXPORTS[build]), title)
+        super().__init__(model, settings, Library("onnx.js", package, EXPORTS[build]), title)
         try:
             if settings["precision"] == "fp16" or _computes_halves(model):
                 self.require_fp16(f"{model.path.name} computes in float16")

@@ -1,6 +1,6 @@
 """Holds a file's ops against those that ONNX Runtime has, whichever provider runs them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node
 from pytest_edgeconform.formats.onnx import DOMAIN, OPSET, declared
 from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.onnx.forms import attribute_traits
 from pytest_edgeconform.profiles.rule import Rule, VersionedProfile
 
 FAMILY, TITLE = "onnxruntime", "ONNX Runtime profile"
@@ -29,8 +30,14 @@ CUSTOM_OP = Rule(
 NO_KERNEL = Rule(
     "onnx.no-kernel", Kind.UNVERIFIED, "", f"to see if the runtime does without one, {RUN_IT}"
 )
+SUSPECT = Rule(
+    "onnx.suspect", Kind.UNVERIFIED, "", "run it in the runtime, by checking without --static"
+)
 
-#: An edition's facts: the newest ``opset`` and ``ir_version``, and the table of ``ops``.
+_OUTCOMES = {"wrong": "gave wrong numbers", "refused": "were refused", "cpu": "ran on the CPU"}
+
+#: An edition's facts: the newest ``opset`` and ``ir_version``, the table of ``ops``, and by op the
+#: ``doubts``: for each way to fail, sets of attributes that only node tests which failed so had.
 type Core = Mapping[str, Any]
 
 
@@ -43,6 +50,22 @@ def search(model: Model, edition: Edition) -> Iterator[Finding]:
     for node in model.nodes():
         if finding := op_finding(node, model, edition.facts):
             yield finding
+        elif doubts := edition.facts["doubts"].get(node.op):
+            traits = attribute_traits(node, {})
+            for _, found in resemblances(doubts, traits.issuperset)[:1]:
+                yield SUSPECT.at(node, found)
+
+
+def resemblances(
+    doubts: Mapping[str, list[str]], has: Callable[[list[str]], bool]
+) -> list[tuple[str, str]]:
+    """The outcome of each kind of failed probe whose words a node ``has``, and a clause on it."""
+    return [
+        (outcome, f"is like probes that {_OUTCOMES[outcome]} ({', '.join(words)})")
+        for outcome, sets in doubts.items()
+        for words in map(str.split, sets)
+        if has(words)
+    ]
 
 
 def version_findings(model: Model, core: Core) -> Iterator[Finding]:
