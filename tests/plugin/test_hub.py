@@ -204,3 +204,10 @@ def test_a_sharded_checkpoint_loads(index):
 def test_a_broken_sharded_checkpoint(index, shard, message):
     with pytest.raises(EdgeError, match=message):
         load_weights(torch.nn.Linear(8, 4), index(shard))
+
+
+def test_a_timeout_of_decades_is_cut_to_one_that_a_timer_holds(monkeypatch):
+    from pytest_edgeconform.sources.hub import client
+
+    monkeypatch.setattr(client().constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    assert client().constants.HF_HUB_ETAG_TIMEOUT * 1000 < 2**31

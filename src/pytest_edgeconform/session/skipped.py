@@ -20,7 +20,7 @@ _IMPORTERS = {"importorskip", "import_module", "__import__"}
 #: Calls that run code which no import statement shows.
 _LOADERS = {"exec", "run_path", "run_module", "spec_from_file_location"}
 _INSTALLED = {"site-packages", "dist-packages"}
-_LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+_LIBRARIES = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
 
 
 @dataclass

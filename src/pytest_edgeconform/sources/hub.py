@@ -5,6 +5,8 @@ from typing import Any
 
 from pytest_edgeconform.errors import Unavailable, install_hint
 
+_DAY = 86_400
+
 
 def client() -> Any:
     """The ``huggingface_hub`` module, which the base install lacks."""
@@ -13,6 +15,9 @@ def client() -> Any:
         import huggingface_hub
     except ImportError as error:
         raise Unavailable(f"pins need huggingface_hub: {install_hint('recipes')}") from error
+    # Some mirrors tell users to set decades here, which overflows the HTTP library's timer.
+    constants = huggingface_hub.constants
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY)
     return huggingface_hub
 
 

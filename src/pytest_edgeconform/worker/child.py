@@ -1,5 +1,6 @@
 """The worker's side: builds one object and answers calls to it."""
 
+import faulthandler
 import fcntl
 import os
 import pkgutil
@@ -50,6 +51,8 @@ def _serve(channel: Channel) -> None:
 
 
 def main() -> None:
+    # A C stack would push the runtime's own last words out of the end of the log.
+    faulthandler.enable(c_stack=False)
     connection, lifeline = map(int, sys.argv[1:])
     # A program that the object starts must not keep the channel open after a crash.
     os.set_inheritable(connection, False)

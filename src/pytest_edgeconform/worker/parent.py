@@ -68,7 +68,7 @@ class Worker:
         self._ends = (ours, os.fdopen(held, "wb"))
         with theirs, os.fdopen(watched, "rb"):
             descriptors = (theirs.fileno(), watched)
-            flags = ("-P", "-u", "-X", "faulthandler", "-m", f"{__package__}.child")
+            flags = ("-P", "-u", "-m", f"{__package__}.child")
             self._process = subprocess.Popen(
                 [sys.executable, *flags, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
