@@ -155,3 +155,19 @@ def test_an_error_of_the_device_is_a_fault():
     (finding,) = reasons.device_errors("E0000 x.cc:1] Validation error: Binding size is too large")
     assert finding.kind is Kind.WRONG
     assert not reasons.device_errors("INFO: Created a WebGPU environment.")
+
+
+@pytest.mark.parametrize(("limit", "raised"), [(-1, TimeoutError), (10, RuntimeError)])
+def test_a_read_that_fails_after_a_long_wait_is_a_timeout(monkeypatch, limit, raised):
+    from pytest_edgeconform.backends.litert import engines
+
+    class Buffer:
+        def get_tensor_details(self):
+            return {"dtype": "float32", "shape": [1]}
+
+        def read(self, *_):
+            raise RuntimeError("Failed to lock custom tensor buffer.")
+
+    monkeypatch.setattr(engines, "_LONG_WAIT", limit)
+    with pytest.raises(raised):
+        engines._read(Buffer())

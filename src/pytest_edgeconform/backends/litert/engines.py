@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 #: Its square is odd and past 2048, so fp16 cannot hold it.
 _ROUNDED = 47
+#: A read that fails after this many seconds has run out of time.
+_LONG_WAIT = 10
 
 
 class Accelerator:
@@ -85,7 +88,14 @@ class Accelerator:
 def _read(buffer: Any) -> Array:
     details = buffer.get_tensor_details()
     dtype, shape = np.dtype(details["dtype"]), details["shape"]
-    data = buffer.read(math.prod(shape) * dtype.itemsize, np.uint8)
+    start = time.monotonic()
+    try:
+        data = buffer.read(math.prod(shape) * dtype.itemsize, np.uint8)
+    except RuntimeError:
+        # LiteRT gives up on a slow GPU with the error of any failed read, and logs nothing.
+        if (waited := time.monotonic() - start) > _LONG_WAIT:
+            raise TimeoutError(f"LiteRT stopped waiting for the GPU after {waited:.0f} s") from None
+        raise
     array: Array = data.view(dtype).reshape(shape)
     return array
 

@@ -53,6 +53,8 @@ class _Runner:
         try:
             result = self.worker.call(action, *arguments)
         except (WorkerError, WorkerDied) as error:
+            if isinstance(error, WorkerError) and error.type_name == "TimeoutError":
+                raise WorkerDied(f"{error}; use a faster GPU, or a less busy machine") from None
             crashed = re.search(r"crashed with signal (\d+)", str(error))
             # A time-out, or a kill for want of memory, says nothing about the file.
             if isinstance(error, WorkerDied) and (not crashed or int(crashed[1]) == signal.SIGKILL):
