@@ -15,6 +15,7 @@ from executorch.exir.backend.utils import get_delegates
 from torch.utils._pytree import tree_leaves
 from torchao.quantization.pt2e import MinMaxObserver, MovingAverageMinMaxObserver
 
+from pytest_edgeconform import versions
 from pytest_edgeconform.backends.base import Job, Settings
 from pytest_edgeconform.backends.executorch import lowering, quantize
 from pytest_edgeconform.backends.executorch.origins import origin_of
@@ -128,7 +129,13 @@ def _partitioned(job: Job, module: torch.nn.Module) -> Any:
         if "Failed to initialize QNN backend" not in str(error):
             raise
         accelerator = job.settings["accelerator"]
-        raise Unavailable(f"{sdk.find().title} cannot start {accelerator} on this host") from error
+        message = f"{sdk.find().title} cannot start {accelerator} on this host"
+        if versions.order(RUNTIME.own() or "") >= (1, 6):
+            message += (
+                f"; the libraries of the qnn extra need ExecuTorch 1.5, so for {RUNTIME.own()} "
+                f"set {sdk.ROOT_VARIABLE} to the SDK that it was built for"
+            )
+        raise Unavailable(message) from error
 
 
 def _payloads(module: torch.fx.GraphModule) -> list[tuple[HiddenOp, ...]]:
