@@ -133,14 +133,15 @@ def agreement(trials: Iterable[Trial], judge: Callable[[Model], list[Finding]]) 
     for probe, outcome, detail in trials:
         if outcome in ("placed", "folded"):
             continue
-        kinds = {finding.kind for finding in judge(model_of(probe))}
+        findings = judge(model_of(probe))
+        kinds = {finding.kind for finding in findings}
         if kinds == {Kind.UNVERIFIED}:
             verdict = f"unverified ({'healthy' if outcome == 'right' else 'faulty'})"
         elif bool(kinds) == (outcome != "right"):
             verdict = "failed rightly" if kinds else "passed rightly"
         else:
             verdict = "false alarm" if kinds else "false pass"
-            yield f"{verdict}: {probe.name}: {outcome} {detail[:100]}"
+            yield f"{verdict}: {probe.name}: {(findings[0].message if kinds else detail)[:100]}"
         tests = "node tests of one node" if probe.node else "node tests of several"
         group = "other probes" if probe.expected is None else tests
         groups.setdefault(group, Counter())[verdict] += 1

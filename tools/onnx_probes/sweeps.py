@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from tools.onnx_probes.probe import Probe, build
 
@@ -198,6 +198,10 @@ def _moves(pick: random.Random) -> Iterator[Probe | None]:
     yield _of("Squeeze", (2, 1, 5), axes=[1], opset=11)
     yield _of("Squeeze", (2, 1, 5))
     yield _of("Unsqueeze", (2, 5), axes=[1], opset=11)
+    # The node tests of these two have only types that some providers lack.
+    yield _of("Cast", (2, 5), to=TensorProto.INT32)
+    for upper in (0, 1):
+        yield _of("Trilu", (2, 4, 5), np.array(1), upper=upper)
     yield _of("Clip", (2, 5), min=-0.5, max=0.5, opset=10)
 
 

@@ -6,7 +6,7 @@ from pytest_edgeconform.checks.policy import Policy
 from pytest_edgeconform.params import Param
 from pytest_edgeconform.runtimes.npm import Npm
 
-ONNX_RUNTIME = Npm("ONNX Runtime Web", "", "onnxruntime-web")
+ONNX_RUNTIME = Npm("ONNX Runtime Web", "onnx-web", "onnxruntime-web")
 LITERT_RUNTIME = Npm("LiteRT.js", "litert-web", "@litertjs/core")
 
 
@@ -45,6 +45,7 @@ ONNX = Backend(
     run_extra="web",
     lowerer=onnx.WEBGPU.lowerer,
     runner=_ONNX_RUNNER,
+    profile="pytest_edgeconform.profiles.onnx.providers:web",
     bisects={_ONNX_RUNNER: f"{__name__}.onnx_search:bisect"},
     policy=Policy(cpu_kernels=False),
     precisions=("fp32", "fp16"),

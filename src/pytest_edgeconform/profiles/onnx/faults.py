@@ -41,6 +41,30 @@ RESIZE_NEGATIVE_AXES = Rule(
 RESIZE_SCALE_AXES = Rule(
     "onnx.resize-scale-axes", Kind.REFUSED, "this provider fails when it runs", _ALL_AXES
 )
+CONV_TRANSPOSE_PADS = Rule(
+    "onnx.conv-transpose-pads",
+    Kind.WRONG,
+    "this provider uses their mean, and so shifts the result",
+    "leave the pads at 0, and slice the result",
+)
+POOL_DILATIONS = Rule(
+    "onnx.pool-dilations",
+    Kind.WRONG,
+    "this provider ignores them",
+    "write it as slices and an elementwise maximum or mean",
+)
+SOFTMAX_AXIS = Rule(
+    "onnx.softmax-axis",
+    Kind.WRONG,
+    "this provider normalizes that axis alone, and not all from there on",
+    "export at opset 13 or later",
+)
+POW_TYPES = Rule(
+    "onnx.pow-types",
+    Kind.WRONG,
+    "this provider reads both as one type",
+    "cast the exponent to the type of the base",
+)
 DFT_PRECISION = Rule(
     "onnx.dft-precision",
     Kind.UNVERIFIED,
@@ -96,4 +120,40 @@ def _dft(node: Node) -> Iterator[Finding]:
     yield DFT_PRECISION.at(node, "uses the GPU's own sine and cosine")
 
 
-_SEARCHES = {"Conv": _conv, "Resize": _resize, "DFT": _dft}
+def _conv_transpose(node: Node) -> Iterator[Finding]:
+    pads = node.attributes.get("pads") or ()
+    sides = zip(pads, pads[len(pads) // 2 :], strict=False)
+    if any((start + end) // 2 != start for start, end in sides):
+        yield CONV_TRANSPOSE_PADS.at(node, "has other pads at the end than at the start")
+
+
+def _pool(node: Node) -> Iterator[Finding]:
+    sizes, steps = (node.attributes.get(name) or () for name in ("kernel_shape", "dilations"))
+    if any(size > 1 and step > 1 for size, step in zip(sizes, steps, strict=False)):
+        yield POOL_DILATIONS.at(node, "has dilations")
+
+
+def _softmax(node: Node) -> Iterator[Finding]:
+    data, axis = operand(node, 0), node.attributes.get("axis", 1)
+    if (node.attributes[OPSET] or 0) < 13 and data and data.shape and isinstance(axis, int):
+        later = data.shape[axis:][1:]
+        if any(size != 1 for size in later):
+            yield SOFTMAX_AXIS.at(node, f"is over axis {axis} of {data}, at an opset before 13")
+
+
+def _pow(node: Node) -> Iterator[Finding]:
+    types = [tensor.dtype for tensor in node.inputs if tensor]
+    if "float32" in types and {"int32", "uint32"}.intersection(types):
+        yield POW_TYPES.at(node, f"mixes {' and '.join(types)}")
+
+
+_SEARCHES = {
+    "AveragePool": _pool,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "DFT": _dft,
+    "MaxPool": _pool,
+    "Pow": _pow,
+    "Resize": _resize,
+    "Softmax": _softmax,
+}

@@ -127,8 +127,10 @@ def _value_traits(node: Node) -> Iterator[str]:
         yield from _resize_traits(node)
     elif node.op == "Pad" and min(small_values(operand(node, 1)) or [0]) < 0:
         yield "negative-pads"
-    elif node.op == "Slice" and min(small_values(operand(node, 4)) or [1]) < -1:
-        yield "long-steps-back"
+    elif node.op == "Slice" and (step := min(small_values(operand(node, 4)) or [1])) < 0:
+        yield "steps-back" if step == -1 else "long-steps-back"
+    elif node.op == "MatMul" and any(tensor and tensor.rank == 1 for tensor in node.inputs):
+        yield "vector"
     elif node.op == "ConvTranspose" and (weight := operand(node, 1)) and weight.numel:
         channels, maps, *_ = map(int, (*(weight.shape or ()), 0, 0))
         if maps == 1 and 1 < node.attributes.get("group", 1) < channels:
