@@ -136,10 +136,10 @@ def chosen_rewrites(backend: str, attn: str) -> list[Rewrite]:
     elif backend.startswith("onnx"):
         # torch.onnx fails on the reshape that follows torch's SDPA with a mask.
         chosen.append(explicit_attention.only("decoder"))
-    if backend in ("litert-gpu", "litert-web"):
-        chosen += [rewrites.windows_at_rank_4, split_qkv.only("encoder"), rewrites.masks_at_rank_4]
     if backend == "litert-web":
         chosen.append(rewrites.one_head_at_a_time)
+    if backend in ("litert-gpu", "litert-web"):
+        chosen += [rewrites.windows_at_rank_4, split_qkv.only("encoder"), rewrites.masks_at_rank_4]
     return chosen
 
 
