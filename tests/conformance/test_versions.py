@@ -13,6 +13,7 @@ from pytest_edgeconform.backends.onnx import CPU
 from pytest_edgeconform.checks.findings import Kind
 from pytest_edgeconform.profiles import editions
 from pytest_edgeconform.profiles.rule import RULES, Rule, VersionedProfile
+from pytest_edgeconform.runtimes.wheels import Wheel
 from tests.gate.samples import X
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -69,6 +70,12 @@ def check(edgeconform):
 
 def test_a_rule_says_where_it_holds(toy):
     assert toy.versions("toy") == ["1.0", "2.5"]
+
+
+def test_with_nothing_installed_the_default_is_no_profile_that_was_only_read(toy, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(Wheel, "installed", lambda *_: [])
+    assert backends.get("webgpu").settings()["version"] == "1.5"
 
 
 def test_versions_are_ordered_and_matched_by_number():

@@ -57,7 +57,7 @@ def test_a_failure_is_a_message_and_not_a_traceback(pytester):
     gate({"static": True, "outputs": ["float32[3,5]"]})
     result = pytester.runpytest()
     result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["*breaks its contract on onnx", "*expected float32[[]3,5[]]"])
+    result.stdout.fnmatch_lines(["*breaks its contract on onnx*", "*expected float32[[]3,5[]]"])
     assert ".py:" not in result.stdout.str()
 
 

@@ -178,8 +178,7 @@ def _version(runtime: Runtime, settings: Settings) -> str | None:
     """The installed version that was asked for. With none installed, rules can still judge."""
     asked: str | None = settings["version"]
     here = (one for one in runtime.installed(settings) if not asked or versions.matches(one, asked))
-    profiled = editions.known(runtime.family) if runtime.family else []
-    return next(here, asked) or (profiled[-1] if profiled else None)
+    return next(here, asked) or (editions.newest_run(runtime.family) if runtime.family else None)
 
 
 @dataclass(frozen=True)

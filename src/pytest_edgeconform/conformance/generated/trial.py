@@ -74,9 +74,9 @@ class Trial:
             self.result.findings += _frozen_outputs(graph, names, own, search.cases)
             if self.result.passed and graph.name in self._with_model and not self._terms.basis:
                 self._against_model(self._with_model[graph.name], artifact, graph, cases)
-            elif self.result.passed and samples and cases and cases[-1].label:
+            elif self.result.passed and samples and (labels := [c.label for c in cases if c.label]):
                 self.result.notes.append(
-                    f"it also ran {next(c.label for c in cases if c.label)}, where nothing says what the model gives; "
+                    f"it also ran {labels[0]}, where nothing says what the model gives; "
                     "a golden for that would show a size or a branch that was traced in"
                 )
         if search.cases and not samples:

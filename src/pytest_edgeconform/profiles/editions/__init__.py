@@ -39,6 +39,11 @@ def known(family: str) -> list[str]:
     return sorted((path.stem for path in (FOLDER / family).glob("*.json")), key=versions.order)
 
 
+def newest_run(family: str) -> str | None:
+    """The newest series whose rules have met their runtime."""
+    return next((one for one in known(family)[::-1] if nearest(family, one).basis == "run"), None)
+
+
 @cache
 def nearest(family: str, version: str) -> Edition:
     """The edition of that version, or else the last before it, or else the first."""
