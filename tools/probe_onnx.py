@@ -5,8 +5,8 @@
     python -m tools.probe_onnx onnx-web[==VERSION]  # editions/onnx-web/, for both builds
 
 The runtime must be installed. Outcomes are kept in the cache, so a second run only derives the file
-again. It prints how the profile then agrees with the runs. Nothing is derived from node tests that
-have several nodes, so their row shows how the profile does on files that it has not seen.
+again. It prints how the profile then agrees with the runs. No table is derived from node tests that
+have several nodes, so they have a row of their own.
 """
 
 import argparse
@@ -28,12 +28,13 @@ from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.formats import onnx as onnx_format
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.profiles import editions
-from pytest_edgeconform.profiles.onnx import providers, rules
+from pytest_edgeconform.profiles.onnx import providers, rules, shape_size
 from pytest_edgeconform.worker import Worker
+from tools.onnx_probes import functions
 from tools.onnx_probes.engines import Failed, Native, Web
 from tools.onnx_probes.node_tests import node_tests
 from tools.onnx_probes.probe import Probe, model_of
-from tools.onnx_probes.tables import cpu_doubts, table
+from tools.onnx_probes.tables import cpu_absent, cpu_doubts, table
 from tools.onnx_probes.trials import Bench, Trial, sweep
 
 _OP_NAMES = Path(onnx_format.__file__).with_name("onnx_ops.txt")
@@ -46,16 +47,19 @@ type Runs = list[tuple[Settings, list[Trial]]]
 def on_cpu(settings: Settings) -> Runs:
     version = settings["version"]
     with closing(Native(False, version)) as engine:
-        facts = _limits(engine)
+        facts, absent = _limits(engine), _absent_from_inference(engine)
     site = RUNTIME.site(version, "onnx")
     with Worker("tools.onnx_probes.kernels:Kernels", site=site) as worker:
         facts["ops"] = worker.call("table")
     names = {*onnx_format.op_names(), *(op.rpartition(":")[2] for op in facts["ops"])}
     _OP_NAMES.write_text("".join(f"{name}\n" for name in sorted(names)))
     with closing(Bench(f"onnx-{version}", lambda: Native(False, version), gpu=False)) as bench:
-        trials = bench.trials(test for test in node_tests() if test.opset <= facts["opset"])
+        tests = [test for test in node_tests() if test.opset <= facts["opset"]]
+        trials = bench.trials(tests)
+        functions.correct(facts["ops"], tests, bench, facts["opset"])
     facts["doubts"] = cpu_doubts(trials)
-    _write(rules.FAMILY, version, f"onnxruntime {version}", facts=facts)
+    absent += cpu_absent(trials)
+    _write(rules.FAMILY, version, f"onnxruntime {version}", absent=absent, facts=facts)
     return [(settings, trials)]
 
 
@@ -74,7 +78,7 @@ def on_webgpu(settings: Settings) -> Runs:
 def in_browser(settings: Settings) -> Runs:
     version, runs = settings["version"], []
     with closing(Web(settings)) as engine:
-        facts = _limits(engine)
+        facts, absent = _limits(engine), _absent_from_inference(engine)
     core = {**editions.nearest(rules.FAMILY, version).facts, **facts}
     for build in ("jsep", "webgpu"):
         chosen = settings | {"build": build}
@@ -83,7 +87,7 @@ def in_browser(settings: Settings) -> Runs:
             trials = sweep(bench, core["opset"], halves=False)
         facts[build] = table(trials, core)
         runs.append((chosen, trials))
-    _write(providers.WEB, version, f"onnxruntime-web {version}", facts=facts)
+    _write(providers.WEB, version, f"onnxruntime-web {version}", absent=absent, facts=facts)
     return runs
 
 
@@ -103,6 +107,23 @@ def _limits(engine: Native | Web) -> dict[str, Any]:
         key: next(number for number in count(start) if refused(**{key: number + 1}))
         for key, start in (("opset", 17), ("ir_version", 8))
     }
+
+
+def _absent_from_inference(engine: Native | Web) -> list[str]:
+    """The rule on the runtime's shape inference, if it loads a file that the rule refuses."""
+    model = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (float[3, 4] x) => (float[?] y) <int64 one = {1}> {
+            shape = Shape(x)
+            rank = Size(shape)
+            axes = Range(one, rank, one)
+            y = Cast<to = 1>(axes)
+        }""")
+    try:
+        engine.load(Probe("rank", model, {}))
+    except Failed:
+        return []
+    return [shape_size.SHAPE_SIZE.id]
 
 
 def _write(family: str, version: str, source: str, **data: Any) -> None:
@@ -135,7 +156,9 @@ def agreement(trials: Iterable[Trial], judge: Callable[[Model], list[Finding]]) 
             continue
         findings = judge(model_of(probe))
         kinds = {finding.kind for finding in findings}
-        if kinds == {Kind.UNVERIFIED}:
+        if outcome == "rounded":
+            verdict = "too small to tell"
+        elif kinds == {Kind.UNVERIFIED}:
             verdict = f"unverified ({'healthy' if outcome == 'right' else 'faulty'})"
         elif bool(kinds) == (outcome != "right"):
             verdict = "failed rightly" if kinds else "passed rightly"

@@ -2,9 +2,11 @@
 
 Each ``domain:op`` has the opsets at which its definition changed, each with whether the CPU
 provider can then run it: by a kernel, or by expanding it as a function. After ``kernel`` come the
-position of the op's main input and the types that its kernels take there.
+position of the op's main input and the types that its kernels take there, and then the same pair
+for each other input at which they take fewer types than ONNX allows.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from onnx import defs
@@ -52,8 +54,23 @@ def _serves(kernel: Any, since: int) -> bool:
 def _types(schema: Any, kernels: list[Any]) -> list[Any]:
     names = [parameter.typeStr for parameter in schema.inputs]
     position = names.index("T") if "T" in names else 0
-    if not names or not all(names[position] in kernel.type_constraints for kernel in kernels):
+    if not names or (main := _taken(names[position], kernels)) is None:
         return []
-    types = {name for kernel in kernels for name in kernel.type_constraints[names[position]]}
-    tensors = {name[7:-1] for name in types if name.startswith("tensor(")}
-    return [position, " ".join(sorted(_NUMPY_NAMES.get(name, name) for name in tensors))]
+    pairs = [position, " ".join(sorted(main))]
+    for name in dict.fromkeys(names):
+        at, taken = names.index(name), _taken(name, kernels)
+        if at != position and taken and _tensors(schema.inputs[at].types) - taken:
+            pairs += [at, " ".join(sorted(taken))]
+    return pairs
+
+
+def _taken(variable: str, kernels: list[Any]) -> set[str] | None:
+    """The types that the kernels take for a type variable, if all of them say."""
+    if not all(variable in kernel.type_constraints for kernel in kernels):
+        return None
+    return _tensors(name for kernel in kernels for name in kernel.type_constraints[variable])
+
+
+def _tensors(types: Iterable[str]) -> set[str]:
+    names = (name[7:-1] for name in types if name.startswith("tensor("))
+    return {_NUMPY_NAMES.get(name, name) for name in names}

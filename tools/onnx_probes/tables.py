@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, groupby
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, defs, helper
 
-from pytest_edgeconform.checks.findings import Kind
+from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Node
 from pytest_edgeconform.formats.onnx import METHOD
 from pytest_edgeconform.formats.onnx_proto import text
-from pytest_edgeconform.profiles.onnx import faults, gpu, rules
+from pytest_edgeconform.profiles.onnx import cpu_faults, faults, gpu, rules
 from pytest_edgeconform.profiles.onnx.forms import attribute_traits, form, main_type
 from pytest_edgeconform.profiles.rule import RULES
 from tools.onnx_probes.node_tests import turning_points
@@ -35,13 +35,18 @@ class _Seen(NamedTuple):
 
 def table(trials: list[Trial], core: rules.Core) -> dict[str, Any]:
     seen = _seen(trials)
-    absent = sorted(_disproved(seen))
+    absent = sorted(_disproved(seen, faults.findings))
     by_op = defaultdict(list)
     for one in seen:
         by_op[gpu.op_key(one.node)].append(one)
     entries = {op: _entry(by_op[op], core, absent) for op in sorted(by_op)}
     ops = {op: entry for op, entry in entries.items() if entry}
     return {"absent": absent, "ops": ops}
+
+
+def cpu_absent(trials: Iterable[Trial]) -> list[str]:
+    """The faults of CPU kernels that these probes disprove."""
+    return sorted(_disproved(_seen(trials), cpu_faults.findings))
 
 
 def cpu_doubts(trials: Iterable[Trial]) -> dict[str, Any]:
@@ -70,11 +75,11 @@ def _seen(trials: Iterable[Trial]) -> list[_Seen]:
     ]
 
 
-def _disproved(seen: list[_Seen]) -> Iterator[str]:
+def _disproved(seen: list[_Seen], search: Callable[[Node], Iterator[Finding]]) -> Iterator[str]:
     """A fault is disproved by one probe that ran rightly, and a mere risk only if all did."""
     matched = defaultdict(lambda: defaultdict(list))
     for one in seen:
-        for finding in faults.findings(one.node):
+        for finding in search(one.node):
             matched[finding.rule][one.outcome].append(one.name)
     for rule, names in matched.items():
         failed = len(names["wrong"]) + len(names["refused"])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_edgeconform.backends.onnx.placement import placement
-from pytest_edgeconform.checks.distance import worst
+from pytest_edgeconform.checks.distance import error, worst
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
 from tools.onnx_probes.engines import Failed, Native, Web
 from tools.onnx_probes.probe import FOLDER, Probe, model_of
@@ -22,7 +22,8 @@ _NODE_TEST_ERROR = 1e-3
 class Trial(NamedTuple):
     probe: Probe
     #: ``right``, ``wrong``, ``refused``, ``cpu`` where a node fell back, ``placed`` where the probe
-    #: was loaded and not compared, and ``folded`` where no node was left.
+    #: was loaded and not compared, ``folded`` where no node was left, and ``rounded`` where the
+    #: CPU missed only answers that are too small for the probe to tell right from wrong.
     outcome: str
     detail: str
 
@@ -82,6 +83,8 @@ class Bench:
             errors.append(worst(obtained, expected))
             if errors[-1] <= limit:
                 return "right", ""
+        if not self._gpu and probe.expected and _only_rounding(probe, obtained, limit):
+            return "rounded", ""
         return ("wrong", f"{min(errors):.2g}") if errors else ("placed", "")
 
     def _references(self, probe: Probe) -> Iterable[list[np.ndarray]]:
@@ -98,6 +101,22 @@ class Bench:
 
             with suppress(Exception):
                 yield [*map(np.asarray, ReferenceEvaluator(probe.model).run(None, probe.feeds))]
+
+
+def _only_rounding(probe: Probe, obtained: list[np.ndarray], limit: float) -> bool:
+    """Whether each output that is off lies, as its answer does, below the inputs' last digit.
+
+    A loss of ``log(1 + 3e-8)`` is 0 in float32, in PyTorch too, and so is off by its whole size.
+    """
+    floats = [array for array in probe.feeds.values() if array.dtype.kind == "f"]
+    digit = max((np.spacing(abs(a[np.isfinite(a)]).max(initial=0)) for a in floats), default=0)
+    return all(
+        error(ours, theirs) <= limit
+        or (
+            ours.shape == theirs.shape and all((abs(side) < digit).all() for side in (ours, theirs))
+        )
+        for ours, theirs in zip(obtained, probe.expected, strict=True)
+    )
 
 
 def sweep(bench: Bench, newest: int, *, halves: bool = True) -> list[Trial]:

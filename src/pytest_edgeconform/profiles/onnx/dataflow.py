@@ -17,6 +17,11 @@ _FIRST_SIZE_OPERAND = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
 )
 
 
+def size_operands(node: Node) -> list[Tensor]:
+    """The operands whose values shape the node's result."""
+    return list(filter(None, node.inputs[_FIRST_SIZE_OPERAND.get(node.op, len(node.inputs)) :]))
+
+
 def needed(graph: Graph, tensors: tuple[Tensor, ...]) -> list[Node]:
     """The nodes that ``tensors`` depend on, in order."""
     wanted, nodes = set(tensors), []
@@ -65,12 +70,11 @@ class Flow:
         given = reads(node)
         if folded:
             self._folded.update(node.outputs)
-        sizes = node.inputs[_FIRST_SIZE_OPERAND.get(node.op, len(node.inputs)) :]
         if (
             not node.subgraphs
             and node.op not in _SIZED_BY_DATA
             and all(map(self._has_fixed_shape, given))
-            and all(tensor is None or self.constant(tensor) for tensor in sizes)
+            and all(map(self.constant, size_operands(node)))
         ):
             self._sized.update(node.outputs)
 

@@ -66,13 +66,17 @@ class _Forecast:
 
     def findings(self, graph: Graph) -> Iterator[Finding]:
         for node in graph.nodes:
+            late = node.op == "CastLike" and not self._flow.folds(node)
             if node.op == "CastLike":
                 node = self._as_cast(node)
             lack = rules.op_finding(node, self._model, self._core)
             folded = not lack and self._flow.folds(node) and not self._lacks_half_kernel(node)
             self._flow.add(node, folded)
-            if not folded:
-                yield from self._judge(node, graph, lack)
+            found = [] if folded else list(self._judge(node, graph, lack))
+            # The runtime expands a CastLike after it has folded constants and removed copies.
+            if late and not found and not self._has_kernel(node):
+                found = [PLACEMENT.at(node, "comes from a CastLike, and may be left to the CPU")]
+            yield from found
             for subgraph in node.subgraphs:
                 yield from self.findings(subgraph)
 
@@ -86,7 +90,7 @@ class _Forecast:
         """``lack`` says why the CPU provider may not take the node."""
         entry, dtype = self._table["ops"].get(op_key(node), {}), main_type(node)
         ranks = (tensor.rank for tensor in node.outputs)
-        if self._listed(node, entry.get("gpu", {}).get(dtype)):
+        if self._has_kernel(node):
             yield from () if _is_copy(node, graph) else self._on_gpu(node, entry)
         elif lack:
             yield lack
@@ -126,6 +130,10 @@ class _Forecast:
                 yield rules.SUSPECT.at(
                     node, f"uses {tensor}, past the 128 MiB that every GPU can bind"
                 )
+
+    def _has_kernel(self, node: Node) -> bool:
+        types = self._table["ops"].get(op_key(node), {}).get("gpu", {})
+        return self._listed(node, types.get(main_type(node)))
 
     def _listed(self, node: Node, ranges: str | None) -> bool:
         opset = node.attributes[OPSET] or 1

@@ -8,7 +8,7 @@ from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.formats.graph import Model
 from pytest_edgeconform.profiles import editions
 from pytest_edgeconform.profiles.editions import Edition
-from pytest_edgeconform.profiles.onnx import gpu, rules
+from pytest_edgeconform.profiles.onnx import gpu, rules, shape_size
 from pytest_edgeconform.profiles.rule import VersionedProfile
 
 PROVIDERS, WEB = "onnx-webgpu", "onnx-web"
@@ -42,7 +42,8 @@ class ProviderProfile(VersionedProfile):
 def native(version: str, provider: str) -> ProviderProfile:
     def search(model: Model, edition: Edition) -> Iterator[Finding]:
         own = editions.nearest(PROVIDERS, provider)
-        return gpu.findings(model, edition.facts, {"absent": own.absent, **own.facts})
+        yield from shape_size.findings(model, edition)
+        yield from gpu.findings(model, edition.facts, {"absent": own.absent, **own.facts})
 
     return ProviderProfile(rules.TITLE, rules.FAMILY, version, search, provider)
 
@@ -51,7 +52,8 @@ def web(settings: Mapping[str, Any]) -> VersionedProfile:
     """The profile of the setting ``build``: ``jsep`` or ``webgpu``."""
 
     def search(model: Model, edition: Edition) -> Iterator[Finding]:
-        return gpu.findings(model, web_core(edition), edition.facts[settings["build"]])
+        yield from shape_size.findings(model, edition)
+        yield from gpu.findings(model, web_core(edition), edition.facts[settings["build"]])
 
     name = f"ONNX Runtime Web ({settings['build']}) profile"
     return VersionedProfile(name, WEB, settings["version"], search)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node
 from pytest_edgeconform.formats.onnx import DOMAIN, OPSET, declared
 from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.onnx import cpu_faults, shape_size
 from pytest_edgeconform.profiles.onnx.forms import attribute_traits
 from pytest_edgeconform.profiles.rule import Rule, VersionedProfile
 
@@ -47,9 +49,12 @@ def cpu(settings: Mapping[str, Any]) -> VersionedProfile:
 
 def search(model: Model, edition: Edition) -> Iterator[Finding]:
     yield from version_findings(model, edition.facts)
+    yield from shape_size.findings(model, edition)
     for node in model.nodes():
         if finding := op_finding(node, model, edition.facts):
             yield finding
+        elif known := [f for f in cpu_faults.findings(node) if edition.holds(f.rule)]:
+            yield from known
         elif doubts := edition.facts["doubts"].get(node.op):
             traits = attribute_traits(node, {})
             for _, found in resemblances(doubts, traits.issuperset)[:1]:
@@ -94,7 +99,8 @@ def op_finding(node: Node, model: Model, core: Core) -> Finding | None:
     if calls_function or support == "function":
         return None
     if support == "kernel":
-        return _type_finding(node, *types) if types else None
+        lacks = (_type_finding(node, *pair) for pair in batched(types, 2, strict=True))
+        return next(filter(None, lacks), None)
     if domain:
         return CUSTOM_OP.at(node, f"(domain {domain}) is not an op of ONNX Runtime")
     if (opset or 0) > core["opset"]:
