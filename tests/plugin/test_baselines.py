@@ -3,6 +3,9 @@
 import json
 
 import pytest
+import torch
+
+from pytest_edgeconform.releases import toolchain
 
 RECORDED = """
     recipe = replace(
@@ -63,6 +66,27 @@ def test_other_ops_pass_only_if_the_toolchain_alone_differs(
     run = project.run("--edge-backend=webgpu", "-k", "manifest")
     assert run.failed == (set() if passes else {"manifest"})
     assert ("lowers to other ops" in run.text) is (passes or not same_graph)
+
+
+def test_the_digest_sees_into_a_branch():
+    def digest(branch):
+        class Choice(torch.nn.Module):
+            def forward(self, x):
+                return torch.cond(x.sum() > 0, lambda x: branch(x), lambda x: x.cos(), (x,))
+
+        return toolchain._digest(torch.export.export(Choice(), (torch.ones(2),)))
+
+    assert digest(torch.sin) != digest(torch.tanh)
+
+
+def test_another_toolchain_does_not_excuse_a_file_that_was_built_earlier():
+    def manifest(torch, op):
+        recorded_with = {"toolchain": {"torch": torch}, "exported": {}}
+        return {"programs": {"net": {"ops": {op: 1}}}, "recorded_with": recorded_with}
+
+    stored = manifest("2.14", "Relu")
+    assert toolchain.comparable(manifest("2.16", "Relu"), stored) == (stored, "")
+    assert toolchain.comparable(manifest("2.16", "Tanh"), stored)[0] != stored
 
 
 def test_a_manifest_saved_on_windows_is_the_same(project, recorded):

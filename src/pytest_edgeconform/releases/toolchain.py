@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
 from pytest_edgeconform.recipes import cache_key
 from pytest_edgeconform.recipes.build import Build
@@ -36,7 +37,9 @@ def recorded_with(build: Build) -> dict[str, Any]:
 
 
 def _digest(program: ExportedProgram) -> str:
-    names = (getattr(node.target, "_opname", "") for node in program.graph.nodes)
+    # The branches of a cond, and a loop's body, are graphs of their own.
+    graphs = (one.graph for one in program.graph_module.modules() if isinstance(one, GraphModule))
+    names = (getattr(node.target, "_opname", "") for graph in graphs for node in graph.nodes)
     counts = Counter(name for name in names if name and not name.startswith(_IDLE))
     return hashlib.sha256(repr(sorted(counts.items())).encode()).hexdigest()[:12]
 
@@ -53,9 +56,10 @@ def comparable(ours: Mapping[str, Any], stored: Mapping[str, Any]) -> tuple[dict
         return adapted | ({KEY: then} if then else {}), ""
     if then:
         adapted[KEY] = {**now, "toolchain": before}
+    # A file that was built earlier owes nothing to this toolchain, and has no digest.
+    lowered = {name: stored["programs"].get(name, {}) for name in now["exported"]}
     adapted["programs"] = {
-        name: program
-        | {k: v for k, v in stored["programs"].get(name, {}).items() if k in _PLACEMENT}
+        name: program | {k: v for k, v in lowered.get(name, {}).items() if k in _PLACEMENT}
         for name, program in ours["programs"].items()
     }
     if adapted["programs"] == ours["programs"]:
