@@ -5,10 +5,14 @@ from collections.abc import Mapping
 
 from pytest_edgeconform.errors import UsageError
 
+#: Numbers, then a suffix of PyPI's or npm's. A range such as 2.5.x would match nothing installed.
+_VERSION = r"v?\d+(\.\d+)+(([+-]\w|\.?(a|b|rc|dev|post)\d)[0-9A-Za-z.+-]*)?"
+_LONGEST = 64
+
 
 def parse(text: str) -> str:
     """A version such as ``2.5``, ``2.5.1`` or ``1.8.0.dev20270101``. It is safe in a file name."""
-    if not re.fullmatch(r"v?\d+\.\d[0-9A-Za-z.+-]{0,60}", text, re.ASCII):
+    if len(text) > _LONGEST or not re.fullmatch(_VERSION, text, re.ASCII):
         raise ValueError("write a version with at least two numbers, such as 2.5 or 2.5.1")
     return text.removeprefix("v")
 
@@ -37,4 +41,5 @@ def each(settings: Mapping[str, object]) -> list[dict[str, object]]:
         return [dict(settings)]
     if not given:
         raise UsageError("version is an empty list, so nothing would be checked")
-    return [{**settings, "version": one} for one in dict.fromkeys(given)]
+    distinct = (one for index, one in enumerate(given) if one not in given[:index])
+    return [{**settings, "version": one} for one in distinct]

@@ -84,6 +84,14 @@ def test_versions_are_ordered_and_matched_by_number():
     assert not versions.matches("2.50.0", "2.5")
 
 
+def test_a_range_is_no_version():
+    for text in ("2.5.x", "2.5.", "2.5x", "2.5.1/.."):
+        with pytest.raises(ValueError, match="at least two numbers"):
+            versions.parse(text)
+    for text in ("1.8.0.dev20270101", "1.7.0+cpu", "2.6rc1", "1.32.0-dev.20270101-0a1b"):
+        assert versions.parse(text) == text
+
+
 def test_the_default_is_the_installed_version_and_the_verdict_names_it(check, edgeconform):
     status = check("--static")
     assert status == 0
