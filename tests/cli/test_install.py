@@ -47,6 +47,18 @@ def test_a_worker_runs_the_version_that_was_asked_for(index):
     assert TOY.install("1.9") == "1.9.1"
 
 
+def test_an_emptied_folder_is_no_version_and_is_installed_again(index):
+    site = TOY.site(TOY.install("1.9.1"), "toy")
+    for path in site.rglob("*"):
+        if path.is_file():
+            path.unlink()
+    assert TOY.installed({}) == []
+    with pytest.raises(Unavailable, match="edgeconform install toy"):
+        TOY.site("1.9.1", "toy")
+    assert TOY.install("1.9.1") == "1.9.1"
+    assert (site / "toy_runtime.py").is_file()
+
+
 def test_a_failed_install_says_why_and_leaves_no_version(index):
     with pytest.raises(Unavailable, match="No matching distribution"):
         TOY.install("7.0")

@@ -19,6 +19,8 @@ def cached(tmp_path, monkeypatch):
     monkeypatch.setenv("EDGECONFORM_CACHE", str(tmp_path))
     site = RUNTIME._folder / "9.9.0"
     (site / "onnxruntime_ep_webgpu-7.7.0.dist-info").mkdir(parents=True)
+    (site / "onnxruntime-9.9.0.dist-info").mkdir()
+    (site / "onnxruntime-9.9.0.dist-info" / "METADATA").touch()
     (site / "onnxruntime.py").write_text("raise RuntimeError('this is the cached one')")
 
 

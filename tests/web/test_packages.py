@@ -9,6 +9,7 @@ import pytest
 from pytest_edgeconform import backends
 from pytest_edgeconform.backends.web import ONNX_RUNTIME
 from pytest_edgeconform.backends.web.tab import Library
+from pytest_edgeconform.cli.main import main
 from pytest_edgeconform.errors import Unavailable
 from pytest_edgeconform.gate.file import Overrides, load
 from pytest_edgeconform.runtimes.npm import Npm, Package
@@ -111,3 +112,29 @@ def test_install_runs_no_script_of_the_package(tmp_path, monkeypatch):
     with pytest.raises(Unavailable, match=r"toy@9\.9 could not be installed"):
         toy.install("9.9")
     assert toy.installed({}) == ["1.2.3"]
+
+
+def test_install_keeps_what_the_cache_has_and_asks_npm_for_nothing(cache, monkeypatch):
+    package(cache / "onnxruntime-web" / "1.30.2", "1.30.2")
+    (cache / "onnxruntime-web" / "1.31.1").mkdir()
+    monkeypatch.setenv("PATH", "")
+    assert ONNX_RUNTIME.install(None) == ONNX_RUNTIME.install("1.30") == "1.30.2"
+    with pytest.raises(Unavailable, match="needs npm"):
+        ONNX_RUNTIME.install("1.31.1")
+
+
+def test_a_static_check_takes_no_other_version_for_an_app_s_missing_one(tmp_path, cache, capsys):
+    package(cache / "onnxruntime-web" / "1.31.1", "1.31.1")
+    check = ["check", str(save(tmp_path, RELU)), "--backend=onnx-web", "--static"]
+    assert main([*check, "--set=node_modules=nowhere"]) == 2
+    said = "".join(capsys.readouterr())
+    assert "node_modules=nowhere has no onnxruntime-web" in said
+    assert "1.31" not in said
+    assert main([*check, "--set=node_modules=nowhere", "--set=version=1.31"]) == 0
+
+
+def test_only_a_static_check_passes_with_nothing_to_run_on(tmp_path, capsys):
+    check = ["check", str(save(tmp_path, RELU)), "--backend=onnx-web"]
+    assert main(check) == 2
+    assert "edgeconform install onnx-web" in "".join(capsys.readouterr())
+    assert main([*check, "--static"]) == 0

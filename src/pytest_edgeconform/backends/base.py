@@ -177,6 +177,8 @@ _VERSION = Param(
 def _version(runtime: Runtime, settings: Settings) -> str | None:
     """The installed version that was asked for. With none installed, rules can still judge."""
     asked: str | None = settings["version"]
+    if isinstance(runtime, Located) and runtime.missing(settings):
+        return asked  # No other copy says what the app ships.
     here = (one for one in runtime.installed(settings) if not asked or versions.matches(one, asked))
     return next(here, asked) or (editions.newest_run(runtime.family) if runtime.family else None)
 
@@ -230,6 +232,9 @@ class Backend:
     runtime: Runtime | None = None
     #: Whether running it needs a Vulkan driver, which ``edgeconform install`` then provides.
     vulkan: bool = False
+    #: Whether its profile's verdict may stand alone where the runtime is absent and a file has no
+    #: reference. If not, that is an error unless a static check was asked for.
+    runtime_optional: bool = True
 
     @property
     def params(self) -> tuple[Param, ...]:
@@ -255,6 +260,9 @@ class Backend:
     def load_profile(self, settings: Settings) -> Profile | None:
         if self.profile is None:
             return None
+        if isinstance(self.runtime, Located) and not settings["version"]:
+            missing = self.runtime.missing(settings) or "the runtime's version is not known"
+            raise Unavailable(f"{missing}; a static check can go by the setting version instead")
         profile: Profile = self._load(self.profile, "checking", self.run_extra)(settings)
         return profile
 

@@ -212,7 +212,7 @@ def _unless_absent(check: Check, artifact: Artifact, make: Callable[[], Result])
     """Where no runtime is at hand, an accelerator's profile says whether the file would run.
 
     That does not do for a backend whose only demand is to load, for a file with a reference, or for
-    a user who named a runtime of their own.
+    a user who named a runtime of their own. A backend may also rule it out.
     """
     entry, backend = check.entry, check.entry.backend
     try:
@@ -221,7 +221,7 @@ def _unless_absent(check: Check, artifact: Artifact, make: Callable[[], Result])
         own = any(p.local and artifact.settings[p.name] != p.default for p in backend.params)
         if entry.samples or own:
             raise
-        if backend.policy.cpu_kernels or backend.profile is None:
+        if backend.policy.cpu_kernels or backend.profile is None or not backend.runtime_optional:
             other = "or check the file without loading it, with --static or static = true"
             raise Unavailable(f"{error}; {other}") from None
         result = artifact.static_result(check.name, [])

@@ -54,11 +54,28 @@ class Located(Protocol):
         """The settings that name the copy which is nearest to the first of these paths with one."""
         ...
 
+    def missing(self, settings: Mapping[str, Any]) -> str:
+        """What to tell the user if the settings name a copy that is not there, and else ``""``."""
+        ...
 
-def newest_first(folder: Path) -> list[str]:
-    """The versions that are kept in a folder of the cache, each in a subfolder of its own."""
-    kept = (path.name for path in folder.glob("[0-9]*/"))
+
+def newest_first(folder: Path, marker: str) -> list[str]:
+    """The versions that are kept in a folder of the cache, each in a subfolder of its own.
+
+    One counts only while it has the file ``marker``, in which ``{}`` stands for the version. From a
+    folder that a cleaner has emptied, the environment's package would be run under that number.
+    """
+    named = (path.name for path in folder.glob("[0-9]*/"))
+    kept = (one for one in named if (folder / one / marker.format(one)).is_file())
     return sorted(kept, key=versions.order, reverse=True)
+
+
+def keep(partial: Path, version: str) -> None:
+    """Make what ``staging`` gave that version's folder, in place of any remains of one."""
+    import shutil
+
+    shutil.rmtree(partial.with_name(version), ignore_errors=True)
+    partial.rename(partial.with_name(version))
 
 
 @contextmanager

@@ -9,7 +9,13 @@ from typing import Any
 
 from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable
-from pytest_edgeconform.runtimes.base import newest_first, run_installer, runtimes_folder, staging
+from pytest_edgeconform.runtimes.base import (
+    keep,
+    newest_first,
+    run_installer,
+    runtimes_folder,
+    staging,
+)
 
 _MODULES = "node_modules"
 #: The conditions of a package's ``exports`` that a bundler for browsers meets.
@@ -82,18 +88,23 @@ class Npm:
         found = next((folder for folder in folders if Package.at(folder / self.name)), None)
         return {_MODULES: str(found)} if found else {}
 
+    def missing(self, settings: Mapping[str, Any]) -> str:
+        if not (named := settings.get(_MODULES)) or self._own(settings):
+            return ""
+        return (
+            f"node_modules={named} has no {self.name}; run `npm install` in the app, "
+            "or name the folder that has it"
+        )
+
     def installed(self, settings: Mapping[str, Any]) -> list[str]:
         own = self._own(settings)
-        return list(dict.fromkeys([*([own.version] if own else []), *newest_first(self._folder)]))
+        return list(dict.fromkeys([*([own.version] if own else []), *self._cached()]))
 
     def package(self, settings: Mapping[str, Any], backend: str) -> Package:
         """The copy of ``settings["version"]``, or ``Unavailable`` with the command that gets it."""
         own, version = self._own(settings), settings["version"]
-        if not own and (named := settings.get(_MODULES)):
-            raise Unavailable(
-                f"node_modules={named} has no {self.name}; run `npm install` in the app, "
-                "or name the folder that has it"
-            )
+        if missing := self.missing(settings):
+            raise Unavailable(missing)
         if own and own.version == version:
             return own
         if version and (cached := Package.at(self._folder / version / _MODULES / self.name)):
@@ -107,8 +118,9 @@ class Npm:
         )
 
     def install(self, version: str | None) -> str:
-        if version and Package.at(self._folder / version / _MODULES / self.name):
-            return version
+        for one in self._cached():
+            if not version or versions.matches(one, version):
+                return one
         wanted = f"{self.name}@{version or 'latest'}"
         with staging(self._folder) as partial:
             npm = ("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund")
@@ -116,9 +128,12 @@ class Npm:
             found = Package.at(partial / _MODULES / self.name)
             if not found:
                 raise Unavailable(f"npm reported success, and did not install {wanted}")
-            if not (self._folder / found.version).exists():
-                partial.rename(self._folder / found.version)
+            if found.version not in self._cached():
+                keep(partial, found.version)
         return found.version
+
+    def _cached(self) -> list[str]:
+        return newest_first(self._folder, f"{_MODULES}/{self.name}/package.json")
 
     def _own(self, settings: Mapping[str, Any]) -> Package | None:
         if not (named := settings.get(_MODULES)):

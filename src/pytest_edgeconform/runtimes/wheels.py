@@ -9,7 +9,13 @@ from typing import Any
 
 from pytest_edgeconform import versions
 from pytest_edgeconform.errors import Unavailable
-from pytest_edgeconform.runtimes.base import newest_first, run_installer, runtimes_folder, staging
+from pytest_edgeconform.runtimes.base import (
+    keep,
+    newest_first,
+    run_installer,
+    runtimes_folder,
+    staging,
+)
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,14 @@ class Wheel:
         return version_in(sys.path, self.distribution)
 
     def installed(self, settings: Mapping[str, Any]) -> list[str]:
-        return list(dict.fromkeys(filter(None, [self.own(), *newest_first(self._folder)])))
+        return list(dict.fromkeys(filter(None, [self.own(), *self._cached()])))
 
     def site(self, version: str | None, backend: str) -> Path | None:
         """The ``site`` of a ``Worker`` that runs this version; ``None`` for the environment's own.
 
         Raises ``Unavailable``, with the command that installs it, where the version is not here.
         """
-        if version and not self._complete_here(version) and (self._folder / version).is_dir():
+        if version and not self._complete_here(version) and version in self._cached():
             return self._folder / version
         if version and version == self.own():
             return None
@@ -48,7 +54,7 @@ class Wheel:
     def install(self, version: str | None) -> str:
         here = (one for one in self.installed({}) if not version or versions.matches(one, version))
         version = next(here, version)
-        if version and (self._complete_here(version) or (self._folder / version).is_dir()):
+        if version and (self._complete_here(version) or version in self._cached()):
             return version
         wanted = self.distribution
         if version:
@@ -58,9 +64,13 @@ class Wheel:
             run_installer(wanted, *pip, wanted, *self.companions)
             found = version_in([str(partial)], self.distribution)
             assert found
-            if not (self._folder / found).exists():
-                partial.rename(self._folder / found)
+            if found not in self._cached():
+                keep(partial, found)
         return found
+
+    def _cached(self) -> list[str]:
+        name = self.distribution.replace("-", "_")
+        return newest_first(self._folder, f"{name}-{{}}.dist-info/METADATA")
 
     def _complete_here(self, version: str) -> bool:
         """Whether the environment itself has that version, and all of its companions."""

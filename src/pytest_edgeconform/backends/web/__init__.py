@@ -53,6 +53,7 @@ ONNX = Backend(
     run_settings=(_BUILD, *_IN_BROWSER),
     retraces_with=onnx.WEBGPU.retraces_with,
     runtime=ONNX_RUNTIME,
+    runtime_optional=False,
 )
 
 LITERT = Backend(
@@ -70,4 +71,5 @@ LITERT = Backend(
     lower_settings=litert.GPU.lower_settings,
     run_settings=_IN_BROWSER,
     runtime=LITERT_RUNTIME,
+    runtime_optional=False,
 )
