@@ -1,5 +1,6 @@
 """LiteRT.js, in a real browser."""
 
+import shutil
 from contextlib import closing
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 from ai_edge_litert.schema_py_generated import BatchMatMulOptionsT
 
 from pytest_edgeconform import backends
+from pytest_edgeconform.backends.litert import reasons
 from pytest_edgeconform.backends.litert.author import Author
+from pytest_edgeconform.backends.web import LITERT_RUNTIME
 from pytest_edgeconform.checks.findings import Kind, Refused
 from pytest_edgeconform.checks.policy import Policy
 from tests.litert.models import binary, two_signatures
@@ -96,3 +99,25 @@ def test_a_matmul_whose_texture_is_too_tall_fails_as_it_loads(tmp_path, batch, r
     author.op("BATCH_MATMUL", [left, right], [result], BatchMatMulOptionsT())
     with opened(tmp_path, author.finish([result])) as file:
         assert [finding.rule for finding in file.check_load().findings] == rules
+
+
+def test_a_library_that_does_not_say_whether_it_is_accelerated_goes_by_its_log(tmp_path):
+    """LiteRT.js 2.0 has no ``isFullyAccelerated``."""
+    real = LITERT_RUNTIME.package(backends.get("litert-web").settings(), "litert-web")
+    home = tmp_path / "node_modules" / "@litertjs"
+    shutil.copytree(real.folder.parent, home)
+    script = home / "core" / real.entry()
+    script.write_text(script.read_text().replace("get isFullyAccelerated", "get isOther"))
+    for shape, passes in ([1, 4], True), ([2, 2, 2, 2, 2], False):
+        with opened(tmp_path, doubling(shape), node_modules=home.parent) as file:
+            assert file.check_load().passed is passes
+
+
+def test_a_load_that_fails_names_the_op_that_was_turned_down(tmp_path):
+    log = (
+        "ERROR: Following operations are not supported by GPU delegate:\nADD: Too wide.\n"
+        "No operations will run on the GPU, and all 1 operations will run on the CPU.\n"
+    )
+    with opened(tmp_path, doubling([1, 4])) as file:
+        (finding,) = reasons.failure(file.model, "load", "it failed", log)
+    assert "could not load it: the GPU turns down ADD: Too wide.\nit failed" in finding.message

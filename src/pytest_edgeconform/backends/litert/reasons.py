@@ -10,7 +10,8 @@ from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.litert import accelerator
 
 _UNSUPPORTED = re.compile(
-    r"not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the GPU", re.DOTALL
+    r"^[^\n]*not supported by GPU delegate:\n(.*?)\n[^\n]*will run on the GPU[^\n]*",
+    re.DOTALL | re.MULTILINE,
 )
 _COMPLAINT = re.compile(
     r"^(?:ERROR: (?:\[[^\]]*\] ?)?|[EF]\d{4} [^\]]*\] |└ |WARNING: (?=Attempting to use))(.+)",
@@ -87,10 +88,15 @@ def failure(
     findings = fallbacks(model, log, edition)
     if findings and "Some ops are not accelerated" in summary:
         return findings
-    details = complaints(_UNSUPPORTED.sub("", log))[:3] + (complaints(summary) or [summary])
+    short = _UNSUPPORTED.sub(lambda block: f"ERROR: the GPU turns down {_first(block[1])}", log)
+    details = complaints(short)[:3] + (complaints(summary) or [summary])
     message = "\n".join([f"LiteRT could not {action} it: {details[0]}", *details[1:]])
     refusal = Finding(Kind.REFUSED, f"litert.{action}", message)
     return [refusal.at(node) for node in _blamed(model, log + summary)] or [refusal]
+
+
+def _first(lines: str) -> str:
+    return lines.partition("\n")[0]
 
 
 def _blamed(model: Model, text: str) -> list[Node]:

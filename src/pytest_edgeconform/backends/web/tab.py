@@ -96,7 +96,14 @@ class Tab:
             raise Unavailable(f"the browser cannot open a page: {cause}") from None
         if started.error:
             self.close()
-            raise Unavailable(f"{library.package.folder} does not start: {started.error}")
+            package = library.package
+            advice = "; this version's interface is not one that can be checked" * (
+                "does not provide an export" in started.error
+            )
+            raise Unavailable(
+                f"{package.folder} (version {package.version}) does not start: "
+                f"{started.error}{advice}"
+            )
         #: The adapter's ``name``, ``software``, ``features`` and ``limits``.
         self.gpu: dict[str, Any] = started.value
 

@@ -12,7 +12,8 @@ export async function start() {
 export async function load({ precision = "fp32" }) {
   model = await loadAndCompile("model", { accelerator: "webgpu", gpuOptions: { precision } });
   const buffers = Object.values(model.signatures).every(onGpu);
-  return { delegated: model.isFullyAccelerated, buffers };
+  // 2.0 has no such property, so there the log and the buffers decide alone.
+  return { delegated: model.isFullyAccelerated ?? true, buffers };
 }
 
 /** isFullyAccelerated counts XNNPACK too, but only the GPU asks for buffers outside the host. */
