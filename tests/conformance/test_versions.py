@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from pytest_edgeconform import assert_conforms, backends, versions
+from pytest_edgeconform.backends import plain
 from pytest_edgeconform.backends.base import Backend
 from pytest_edgeconform.backends.onnx import CPU
 from pytest_edgeconform.checks.findings import Kind
@@ -120,6 +121,13 @@ def test_on_an_unknown_version_one_golden_is_not_enough(check, edgeconform):
     assert check("--golden=relu.npz", "--set=version=5.0", "--no-repeat") == 1
     assert "passed      golden" in edgeconform.out
     assert "FAILED      generated" in edgeconform.out
+
+
+def test_an_unknown_version_needs_something_to_compare_with(check, edgeconform, monkeypatch):
+    monkeypatch.setattr(plain, "evaluable", lambda model: False)
+    assert check("--set=version=2.1") == 2
+    assert "compared with nothing" in edgeconform.out
+    assert check("--set=version=2.1", "--golden=relu.npz") == check("--set=version=2.0") == 0
 
 
 def test_rules_alone_cannot_pass_an_unknown_version(check, edgeconform):

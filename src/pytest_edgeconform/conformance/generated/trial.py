@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pytest_edgeconform.backends import plain
-from pytest_edgeconform.backends.artifact import Artifact, named
+from pytest_edgeconform.backends.artifact import UNKNOWN_VERSION, Artifact, named
 from pytest_edgeconform.backends.base import Runner
 from pytest_edgeconform.checks.findings import Finding, Kind, Level
 from pytest_edgeconform.conformance import dataflow, ranges
@@ -54,6 +54,7 @@ class Trial:
             return
         if tensor := unsupported(graph):
             self.result.notes.append(f"{graph.name} was not run, as {tensor.name} is a {tensor}")
+            self.result.findings += self._undecided(graph) if fresh and not own else []
             return
         names = own[0].outputs if own else io_names(graph.outputs)
         with ExitStack() as opened:
@@ -67,6 +68,7 @@ class Trial:
                 search = Search(artifact.model, graph, samples, fresh)
                 search.explore(run)
                 cases = search.cases
+                self.result.findings += self._undecided(graph) if fresh and not own else []
             self.ran |= {graph.name} if cases else set()
             self.result.notes += search.notes
             # A failure on plain kernels counts only if the backend has it too.
@@ -81,6 +83,14 @@ class Trial:
                 )
         if search.cases and not samples:
             self._audit(graph, search.cases[0])
+
+    def _undecided(self, graph: Graph) -> list[Finding]:
+        """With no profile and nothing to compare with, nothing would show a silent fault."""
+        if self._artifact.backend.policy.cpu_kernels or self.result.level is Level.REFERENCE:
+            return []
+        message = f"no profile knows this version, and {graph.name} was compared with nothing"
+        remedy = "give it a golden, or let plain CPU kernels run it"
+        return [Finding(Kind.UNVERIFIED, UNKNOWN_VERSION, message, remedy)]
 
     def _explore(self, search: Search, graph: Graph, opened: ExitStack) -> Runner | None:
         """Search on plain kernels, and return them; ``None`` where they cannot be the reference."""
