@@ -158,7 +158,7 @@ def test_it_obeys_the_options_of_its_run_and_joins_the_reports(pytester):
     """)
     result = pytester.runpytest()
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["net.onnx on onnx", "*passed*runtime*shipped*"])
+    result.stdout.fnmatch_lines(["net.onnx on onnx 1.*", "*passed*runtime*shipped*"])
     pytester.runpytest("--edge-require=device").assert_outcomes(failed=1)
 
 

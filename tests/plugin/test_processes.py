@@ -71,4 +71,4 @@ def test_workers_build_once_and_release_the_whole(project, monkeypatch):
     project.release = project.release.with_name("onnx")
     assert (project.release / "net.onnx").exists()
     assert len(project.read("validation.json")["results"]) == run.parseoutcomes()["passed"] - 1
-    run.stdout.fnmatch_lines(["toy/net.onnx on onnx"])
+    run.stdout.fnmatch_lines(["toy/net.onnx on onnx 1.*"])
