@@ -12,7 +12,7 @@ def client() -> Any:
     """The ``huggingface_hub`` module, which the base install lacks."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        import huggingface_hub
+        import huggingface_hub.constants
     except ImportError as error:
         raise Unavailable(f"pins need huggingface_hub: {install_hint('recipes')}") from error
     # Some mirrors tell users to set decades here, which overflows the HTTP library's timer.
