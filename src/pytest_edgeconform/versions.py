@@ -1,7 +1,7 @@
 """Version numbers of runtimes, as users write them and as packages carry them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pytest_edgeconform.errors import UsageError
 
@@ -30,6 +30,11 @@ def series(version: str) -> str:
 def matches(version: str, asked: str) -> bool:
     """Whether it is the version that was asked for: 2.5.1 is a 2.5, and 2.50.0 is not."""
     return version == asked or version.startswith((f"{asked}.", f"{asked}+"))
+
+
+def choose(installed: Iterable[str], asked: str | None) -> str | None:
+    """The first installed version that will do, or else the one that was asked for."""
+    return next((one for one in installed if not asked or matches(one, asked)), asked)
 
 
 def each(settings: Mapping[str, object]) -> list[dict[str, object]]:

@@ -179,8 +179,8 @@ def _version(runtime: Runtime, settings: Settings) -> str | None:
     asked: str | None = settings["version"]
     if isinstance(runtime, Located) and runtime.missing(settings):
         return asked  # No other copy says what the app ships.
-    here = (one for one in runtime.installed(settings) if not asked or versions.matches(one, asked))
-    return next(here, asked) or (editions.newest_run(runtime.family) if runtime.family else None)
+    chosen = versions.choose(runtime.installed(settings), asked)
+    return chosen or (editions.newest_run(runtime.family) if runtime.family else None)
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,7 @@ class Wheel:
         )
 
     def install(self, version: str | None) -> str:
-        here = (one for one in self.installed({}) if not version or versions.matches(one, version))
-        version = next(here, version)
+        version = versions.choose(self.installed({}), version)
         if version and (self._complete_here(version) or version in self._cached()):
             return version
         wanted = self.distribution
