@@ -11,9 +11,8 @@ from pytest_edgeconform.backends.base import Job
 from pytest_edgeconform.formats import reader
 from pytest_edgeconform.formats.files import sha256_of
 from pytest_edgeconform.formats.graph import Model
-from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.cache import Cache
-from pytest_edgeconform.recipes.lowering import Lowering, dynamic_axes, export
+from pytest_edgeconform.recipes.lowering import Lowering, dynamic_axes
 from pytest_edgeconform.recipes.modules import Modules
 from pytest_edgeconform.recipes.once import once
 from pytest_edgeconform.recipes.steps import Workplace, blocking
@@ -63,10 +62,7 @@ class Files:
     def second_lowering(self, name: str) -> Lowering:
         """The same again from a new copy of upstream, without the cache."""
         self.lowering(name)
-        program, module = self.variant.program(name), self.modules.rewrite_anew(name)[1]
-        inputs = self.upstream.inputs(name, self.upstream.example(name))
-        self.modules.run(name, module, inputs)
-        return self._lower(name, module, export(program, module, inputs), None)
+        return self._lower(name, *self.modules.export_anew(name), None)
 
     @once
     def _lowerer(self) -> None:
@@ -75,11 +71,16 @@ class Files:
     def _lower(
         self,
         name: str,
-        module: tensors.Flat,
+        module: torch.nn.Module,
         exported: torch.export.ExportedProgram,
         cache: Cache | None,
     ) -> Lowering:
         variant, program = self.variant, self.variant.program(name)
+        settings = variant.settings(program)
+        if variant.graph_rewrites(program) and any(
+            map(settings.get, variant.backend.retraces_with)
+        ):
+            module = exported.module(check_guards=False)
         job = Job(
             program=exported,
             module=module,
@@ -87,7 +88,7 @@ class Files:
             output_names=tuple(program.outputs),
             dynamic_axes=dynamic_axes(program),
             dynamic_ranges=program.dynamic,
-            settings=variant.settings(program),
+            settings=settings,
             calibration=self.calibration(name),
             path=Path(variant.file(program)),
         )

@@ -17,6 +17,7 @@ from pytest_edgeconform.recipes.mistakes import check_defaults, check_program, c
 from pytest_edgeconform.recipes.patches import noting_patches
 from pytest_edgeconform.recipes.recipe import Dynamic, Program, Recipe, StandIn, Target
 from pytest_edgeconform.rewrites.base import Rewrite
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite
 from pytest_edgeconform.sources.code import CodePin
 from pytest_edgeconform.sources.pins import Pin
 
@@ -217,6 +218,12 @@ class Variant:
 
     def rewrites_of(self, program: Program) -> list[Rewrite]:
         return [r for r in self.rewrites if not r.programs or program.name in r.programs]
+
+    def module_rewrites(self, program: Program) -> list[Rewrite]:
+        return [r for r in self.rewrites_of(program) if not isinstance(r, GraphRewrite)]
+
+    def graph_rewrites(self, program: Program) -> list[GraphRewrite]:
+        return [r for r in self.rewrites_of(program) if isinstance(r, GraphRewrite)]
 
     @cached_property
     def name(self) -> str:

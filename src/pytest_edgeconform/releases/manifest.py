@@ -12,6 +12,7 @@ from pytest_edgeconform.params import Param
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.recipe import Program
 from pytest_edgeconform.recipes.variant import Variant
+from pytest_edgeconform.rewrites import GraphRewrite, Rewrite
 
 FORMAT_VERSION = 1
 
@@ -44,11 +45,18 @@ def declared(variant: Variant) -> dict[str, Any]:
                 "claim": "exact" if rewrite.exact else "lossy",
                 "budget": [_tolerance(tolerance) for tolerance in rewrite.budget],
                 "programs": list(rewrite.programs or variant.programs),
+                **_stage(rewrite),
             }
             for rewrite in variant.rewrites
         ],
         "notes": _notes(variant),
     }
+
+
+def _stage(rewrite: Rewrite) -> dict[str, Any]:
+    if not isinstance(rewrite, GraphRewrite):
+        return {}
+    return {"stage": "graph"} | ({"modules": list(rewrite.modules)} if rewrite.modules else {})
 
 
 def _notes(variant: Variant) -> Any:

@@ -6,6 +6,9 @@ from pytest_edgeconform.rewrites.broadcasts import flatten_constant_operand
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op, rewrite_program
+from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.integers import integers_as_floats, wrap_negative_indices
 from pytest_edgeconform.rewrites.layout import contiguous_outputs
 from pytest_edgeconform.rewrites.names import rebind
@@ -28,12 +31,15 @@ from pytest_edgeconform.rewrites.spelling import (
 )
 
 __all__ = [
+    "Graph",
+    "GraphRewrite",
     "Record",
     "Rewrite",
     "RewriteError",
     "Scope",
     "add_zero_bias",
     "broadcast_padding_mask",
+    "by_op",
     "centre_group_norm",
     "contiguous_outputs",
     "copy_weight_views",
@@ -47,12 +53,14 @@ __all__ = [
     "fp16_safe_norm",
     "freeze",
     "integers_as_floats",
+    "is_constant",
     "pad_layer_norm",
     "rebind",
     "replace_calls",
     "require_fired",
     "resize_by_matmul",
     "rewrite",
+    "rewrite_program",
     "shift_softmax",
     "signed_pow",
     "split_qkv",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pytest_edgeconform.checks.tolerance import Tolerance
 from pytest_edgeconform.errors import EdgeError, UsageError
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 class RewriteError(EdgeError):
     """A rewrite matched nothing, or met a case that it cannot do exactly."""
+
+
+class Unmatched(RewriteError):
+    """A rewrite matched nothing."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,14 @@ class Rewrite:
     def exact(self) -> bool:
         return not self.budget
 
-    def only(self, *programs: str) -> Rewrite:
+    def only(self, *programs: str) -> Self:
+        """The same rewrite for these programs of a recipe alone."""
         return replace(self, programs=programs)
 
     def apply(self, model: Module) -> int:
         count = self.change(model)
         if not count:
-            raise RewriteError(
+            raise Unmatched(
                 f"rewrite {self.name} matched nothing in {type(model).__name__}; "
                 "remove it from the recipe, or point it at the right modules"
             )

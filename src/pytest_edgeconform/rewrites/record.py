@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pytest_edgeconform.rewrites.base import RewriteError
+from pytest_edgeconform.rewrites.base import RewriteError, Unmatched
 
 _RECORDS, _LABEL = "_edgeconform_records", "_edgeconform_label"
 
@@ -91,7 +91,7 @@ def require_fired(model: nn.Module) -> None:
     records = [record for module in model.modules() for record in vars(module).get(_RECORDS, ())]
     fired = {record.name for record in records if record.fired}
     if idle := dict.fromkeys(record.name for record in records if record.name not in fired):
-        raise RewriteError(
+        raise Unmatched(
             f"rewrite {', '.join(idle)} matched nothing while {type(model).__name__} ran; "
             "remove it from the recipe, or name the programs that it affects"
         )

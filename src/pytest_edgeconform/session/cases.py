@@ -88,7 +88,7 @@ def ports(variant: Variant, options: Options) -> Iterator[Case]:
     """Where the exported module could differ from upstream at all."""
     for case in samples(variant, options):
         program = variant.program(case.program)
-        if program.reference or variant.rewrites_of(program):
+        if program.reference or variant.module_rewrites(program):
             yield case
 
 

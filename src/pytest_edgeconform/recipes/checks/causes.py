@@ -53,10 +53,31 @@ def of_rewrite(
     build: Build, name: str, sample: str, rewrite: Rewrite, model: Module
 ) -> list[Finding]:
     """Why ``model``, which has this one rewrite, is not upstream."""
+    return [broken_claim(rewrite), *_against_upstream(build, name, sample, model)]
+
+
+def broken_claim(rewrite: Rewrite) -> Finding:
     claim = "is declared exact, and is not" if rewrite.exact else "goes past its budget"
     remedy = "mend it, or declare the budget that it needs"
-    stage = _stage("rewrite", f"{rewrite.name} {claim}", remedy)
-    return [stage, *_against_upstream(build, name, sample, model)]
+    return _stage("rewrite", f"{rewrite.name} {claim}", remedy)
+
+
+def before_lowering(build: Build, name: str, sample: str) -> list[Finding]:
+    """Why what is lowered, with its rewrites of both kinds, is not upstream."""
+    modules, expected = build.modules, build.upstream.expected(name, sample)
+    final = modules.final(name, sample)
+    if not modules.has_graph_rewrites(name) or _accounts_for(
+        modules.eager(name, sample), final, expected
+    ):
+        return of_module(build, name, sample)
+    if _accounts_for(modules.through(name, sample, modules.graph(name)), final, expected):
+        return of_export(build, name, sample)
+    first = next(
+        edit
+        for edit in modules.staged(name).edits
+        if _accounts_for(modules.through(name, sample, edit.after), final, expected)
+    )
+    return [broken_claim(first.rewrite)]
 
 
 @once
@@ -87,7 +108,7 @@ def of_export(build: Build, name: str, sample: str) -> list[Finding]:
         yield _EXPORT
         inputs, paths = probes.inputs_of(build, name, sample), probes.paths_of(build, name)
         module = build.modules.rewritten(name)[1]
-        yield from modules.export_divergence(build.modules.exported(name), inputs, module, paths)
+        yield from modules.export_divergence(build.modules.traced(name), inputs, module, paths)
 
     return attempt("find the module", diagnose)
 
@@ -97,17 +118,14 @@ def of_file(build: Build, name: str, sample: str, precision: str) -> list[Findin
     """Why the file's outputs are not those of the module that it came from."""
 
     def diagnose() -> Iterator[Finding]:
-        obtained, eager = (
-            build.runs.shipped(name, sample, precision),
-            build.modules.eager(name, sample),
-        )
+        obtained = build.runs.shipped(name, sample, precision)
         if build.variant.program(name).prebuilt is not None:
             # Our own export and quantization tell nothing about a file that was built elsewhere.
             yield from _in_file(build, name, sample, precision)
             return
         given = build.upstream.inputs(name, sample)
-        exported = build.modules.run(name, build.modules.exported_module(name), given)
-        if _accounts_for(exported, obtained, eager):
+        traced = build.modules.run(name, build.modules.traced_module(name), given)
+        if _accounts_for(traced, obtained, build.modules.eager(name, sample)):
             yield from of_export(build, name, sample)
         elif build.variant.quantized(build.variant.program(name)):
             yield from _of_quantized(build, name, sample, obtained)

@@ -14,7 +14,8 @@ from pytest_edgeconform.recipes.checks.exactness import Side, hold_claim
 from pytest_edgeconform.recipes.once import once
 from pytest_edgeconform.recipes.rewriting import rewritten
 from pytest_edgeconform.recipes.terms import eager_terms
-from pytest_edgeconform.rewrites import Rewrite, require_fired
+from pytest_edgeconform.rewrites import GraphRewrite, Rewrite, require_fired
+from pytest_edgeconform.rewrites.base import Unmatched
 from pytest_edgeconform.rewrites.wide import in_float64
 
 _DRIFTED = Finding(
@@ -28,30 +29,61 @@ _DRIFTED = Finding(
 
 
 def rewrite_alone(build: Build, name: str, rewrite: Rewrite, sample: str) -> Result:
-    """One rewrite on a copy of upstream, called as upstream is called."""
+    """One rewrite against its claim."""
+    if isinstance(rewrite, GraphRewrite):
+        return _on_graph(build, name, rewrite, sample)
+    try:
+        return _on_module(build, name, [rewrite], sample)
+    except Unmatched:
+        # It may match only what an earlier one makes.
+        listed = build.variant.module_rewrites(build.variant.program(name))
+        if not (earlier := listed[: listed.index(rewrite)]):
+            raise
+    return _on_module(build, name, [*earlier, rewrite], sample)
+
+
+def _on_module(build: Build, name: str, rewrites: Sequence[Rewrite], sample: str) -> Result:
+    """The last of ``rewrites``, on a copy of upstream that is called as upstream is called."""
     program, upstream = build.variant.program(name), build.upstream
-    result = build.result("rewrite", name, f"{rewrite.name}, {sample}")
-    theirs, model = _upstream(build, name, sample), build.modules.with_only(rewrite)
+    result = build.result("rewrite", name, f"{rewrites[-1].name}, {sample}")
+    theirs, model = _upstream(build, name, sample), build.modules.with_only(rewrites)
     inputs, value = upstream.inputs(name, sample), build.variant.samples(program)[sample]
 
     def wide() -> Outputs:
-        copy = rewritten(upstream.model(), [rewrite], wide=True)
+        copy = rewritten(upstream.model(), rewrites, wide=True)
         with in_float64():
             return upstream.reference(program, tensors.widened(inputs), value, copy)
 
     ours = Side(upstream.reference(program, inputs, value, model), wide)
     require_fired(model)
-    limits = _limits(build, name, [rewrite])
-    if not hold_claim(result, ours, theirs, limits, "upstream"):
+    if not hold_claim(result, ours, theirs, _limits(build, name, rewrites), "upstream"):
         result.findings += _drift(build, name, sample)
-        result.findings += causes.of_rewrite(build, name, sample, rewrite, model)
+        result.findings += causes.of_rewrite(build, name, sample, rewrites[-1], model)
+    return result
+
+
+def _on_graph(build: Build, name: str, rewrite: GraphRewrite, sample: str) -> Result:
+    """The graph after each of the rewrite's edits, against the graph before it."""
+    result, modules = build.result("rewrite", name, f"{rewrite.name}, {sample}"), build.modules
+    limits = _limits(build, name, [rewrite])
+    for edit in modules.staged(name).edits_by(rewrite):
+        ours, theirs = (
+            Side(
+                modules.through(name, sample, graph),
+                partial(modules.through_in_float64, name, sample, graph),
+            )
+            for graph in (edit.after, edit.before)
+        )
+        if not hold_claim(result, ours, theirs, limits, "the graph before it"):
+            result.findings.append(causes.broken_claim(rewrite))
+            break
     return result
 
 
 def eager(build: Build, name: str, sample: str) -> Result:
     """The module that is exported, with all its rewrites, against untouched upstream."""
     result = build.result("upstream", name, sample)
-    limits = _limits(build, name, build.variant.rewrites_of(build.variant.program(name)))
+    limits = _limits(build, name, build.variant.module_rewrites(build.variant.program(name)))
     ours, theirs = _eager(build, name, sample), _upstream(build, name, sample)
     if not hold_claim(result, ours, theirs, limits, "upstream"):
         result.findings += _drift(build, name, sample) or causes.of_module(build, name, sample)
@@ -62,8 +94,8 @@ def exported(build: Build, name: str, sample: str) -> Result:
     """The graph that ``torch.export`` traced, against the module that it was traced from."""
     result, modules = build.result("exported", name, sample), build.modules
     ours = Side(
-        modules.run(name, modules.exported_module(name), build.upstream.inputs(name, sample)),
-        partial(modules.exported_in_float64, name, sample),
+        modules.run(name, modules.traced_module(name), build.upstream.inputs(name, sample)),
+        partial(modules.traced_in_float64, name, sample),
     )
     limits = _limits(build, name, ())
     if not hold_claim(result, ours, _eager(build, name, sample), limits, "eager"):

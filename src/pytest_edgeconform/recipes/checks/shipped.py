@@ -42,7 +42,7 @@ def shipped(build: Build, name: str, sample: str, precision: str) -> Result:
     """The file against untouched upstream, and against the module that it came from."""
     obtained = build.runs.shipped(name, sample, precision)
     result = build.runs.judge(name, precision).numbers("shipped", sample, twin_of(build, name))
-    module = build.modules.eager(name, sample)
+    module = build.modules.final(name, sample)
     own = build.runs.module_limits(name, precision).compare(obtained, module, "eager")
     result.measurements[:0] = own.measurements
     differences = [finding for finding in result.findings if finding.rule in _DIFFERENCES]
@@ -51,7 +51,7 @@ def shipped(build: Build, name: str, sample: str, precision: str) -> Result:
         others = [finding for finding in result.findings if finding not in differences]
         result.findings = [*own.findings, *others, *_file_causes(build, name, sample, precision)]
     elif differences:
-        result.findings += causes.of_module(build, name, sample)
+        result.findings += causes.before_lowering(build, name, sample)
     return labelled(build, name, precision, result, sample)
 
 
@@ -61,7 +61,7 @@ def _file_causes(build: Build, name: str, sample: str, precision: str) -> list[F
     def fails(other: str) -> bool:
         obtained = build.runs.shipped(name, other, precision)
         limits = build.runs.module_limits(name, precision)
-        return bool(limits.compare(obtained, build.modules.eager(name, other), "").findings)
+        return bool(limits.compare(obtained, build.modules.final(name, other), "").findings)
 
     def diagnose() -> Iterator[Finding]:
         first = next(filter(fails, build.variant.samples(build.variant.program(name))))

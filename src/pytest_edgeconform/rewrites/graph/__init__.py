@@ -1,0 +1,1 @@
+"""Rewrites of the exported graph. They go by op and shape, whichever module made the call."""

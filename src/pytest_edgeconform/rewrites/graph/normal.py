@@ -1,0 +1,96 @@
+"""The normal form of an exported graph, so that a rewrite has few spellings of an op to know.
+
+It is functional, and holds core ATen ops and those in ``KEPT``. Strides mean nothing in it: each
+``view`` is a ``reshape``, and copies that only change a layout are gone.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+aten = torch.ops.aten
+
+#: Ops that some converter has a kernel or a fusion for, which their parts would lose.
+KEPT = frozenset(
+    getattr(packet, overload)
+    for packet in (
+        aten.adaptive_avg_pool2d,
+        aten.gru,
+        aten.hardsigmoid,
+        aten.hardswish,
+        aten.linear,
+        aten.lstm,
+        aten.matmul,
+        aten.pixel_shuffle,
+        aten.pixel_unshuffle,
+        aten.reshape,
+        aten.rnn_relu,
+        aten.rnn_tanh,
+        aten.scaled_dot_product_attention,
+        aten.silu,
+        aten.unfold,
+        aten.upsample_bicubic2d,
+        aten.upsample_bilinear2d,
+        aten.upsample_linear1d,
+        aten.upsample_nearest1d,
+        aten.upsample_nearest2d,
+    )
+    for overload in packet.overloads()
+)
+VIEWS = frozenset({aten.view.default, aten._unsafe_view.default})
+COPIES = frozenset(
+    {aten.alias.default, aten.clone.default, aten.contiguous.default, aten.detach.default}
+)
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Torch's own way to write each op that the normal form does not have."""
+    table = torch.export.default_decompositions().materialize()
+    return {op: function for op, function in table.items() if op not in KEPT}
+
+
+def normalised(exported: ExportedProgram) -> ExportedProgram:
+    """A new program in the normal form. It shares the weights of ``exported``."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = exported.run_decompositions(dict(decompositions()))
+    graph = program.graph
+    strided = graph.find_nodes(op="call_function", target=aten.as_strided.default)
+    layouts = {node: node.all_input_nodes[0].meta["val"] for node in strided}
+    for node in list(graph.nodes):
+        if node.target is aten._assert_tensor_metadata.default:
+            graph.erase_node(node)
+        elif node.target in VIEWS:
+            node.target = aten.reshape.default
+        elif _only_copies(node) and all(user.op != "output" for user in node.users):
+            node.replace_all_uses_with(node.args[0])
+            graph.erase_node(node)
+    for node, layout in layouts.items():
+        _pin_layout(node, layout)
+    return program
+
+
+def _only_copies(node: fx.Node) -> bool:
+    if node.target is aten._to_copy.default:
+        return bool(node.meta["val"].dtype == node.all_input_nodes[0].meta["val"].dtype)
+    return node.target in COPIES
+
+
+def _pin_layout(node: fx.Node, value: torch.Tensor) -> None:
+    """``as_strided`` reads memory, so its source is copied in the order that it was traced in."""
+    source, order = node.all_input_nodes[0], list(value.dim_order())
+    stored = value.permute(order)
+    if not stored.is_contiguous():
+        return
+    with node.graph.inserting_before(node):
+        permuted = node.graph.call_function(aten.permute.default, (source, order))
+        options = {"memory_format": torch.contiguous_format}
+        copied = node.graph.call_function(aten.clone.default, (permuted,), options)
+    permuted.meta, copied.meta = node.meta | {"val": stored}, node.meta | {"val": stored}
+    offset = node.meta["val"].storage_offset() - value.storage_offset()
+    node.args, node.kwargs = (copied, *node.args[1:3], offset), {}
