@@ -105,6 +105,6 @@ def test_a_nearly_flat_quantized_map_fails_whatever_its_sqnr():
 
 def test_a_mask_that_hides_tokens_is_not_skipped():
     with small.build(small.V2, size=28) as build:
-        net = build.modules.with_only(skip_attention_mask)
+        net = build.modules.with_only([skip_attention_mask])
     with pytest.raises(RewriteError, match="hides some tokens"):
         net.backbone(torch.ones(1, 3, 28, 28), attention_mask=torch.tensor([[1, 1, 1, 0, 0]]))

@@ -77,9 +77,8 @@ class Files:
     ) -> Lowering:
         variant, program = self.variant, self.variant.program(name)
         settings = variant.settings(program)
-        if variant.graph_rewrites(program) and any(
-            map(settings.get, variant.backend.retraces_with)
-        ):
+        retraced = any(map(settings.get, variant.backend.retraces_with))
+        if retraced and variant.graph_rewrites(program):
             module = exported.module(check_guards=False)
         job = Job(
             program=exported,

@@ -35,9 +35,9 @@ def in_order[R: Rewrite](chosen: Iterable[R]) -> list[R]:
 def plan(
     graph: Graph, backend: Backend, settings: Settings, given: Sequence[GraphRewrite] = ()
 ) -> list[Cure]:
-    """The exact rewrites that ``graph`` is predicted to need besides ``given``, before any lowering.
+    """The exact rewrites that ``graph`` is predicted to need besides ``given``.
 
-    The graph is left as it is.
+    Nothing is lowered, and the graph is left as it is.
     """
     profile = backend.load_profile(settings)
 
