@@ -34,7 +34,7 @@ class Frozen(nn.Module):
         return self.module(*inputs)
 
 
-def _calibrated(module, *inputs, quantizer=None, config=INT8):
+def calibrated(module, *inputs, quantizer=None, config=INT8):
     quantizer = (quantizer or xnnpack_quantizer.XNNPACKQuantizer)().set_global(config)
     program = export(scrambled(module), inputs)
     return Frozen(simulated(program, quantizer, [arrays(inputs)])), *inputs
@@ -77,11 +77,11 @@ def cases():
     per_channel = vulkan_quantizer.get_symmetric_quantization_config(weight_bits=4)
     layers, float_result = Table(int8_cases()), replace(INT8, output_activation=None)
     return {
-        "int8 layers": _calibrated(layers, *layers.inputs),
-        "float result": _calibrated(nn.Linear(64, 8), ROWS, config=float_result),
+        "int8 layers": calibrated(layers, *layers.inputs),
+        "float result": calibrated(nn.Linear(64, 8), ROWS, config=float_result),
         "relu": _on_levels(lambda x: vk.q8ta_relu(x, 0.05, 3, 0.04, -2), MAP),
         "shuffle": _on_levels(lambda x: vk.q8ta_pixel_shuffle(x, 0.05, 3, 25.0, -2, 2), MAP),
-        "4-bit channels": _calibrated(
+        "4-bit channels": calibrated(
             nn.Linear(64, 8, bias=False),
             ROWS,
             quantizer=vulkan_quantizer.VulkanQuantizer,

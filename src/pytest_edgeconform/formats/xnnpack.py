@@ -10,6 +10,8 @@ from pytest_edgeconform.formats.vulkan import sections
 DELEGATE = "XnnpackBackend"
 #: Starts the op name of a node whose kind is not in the table.
 UNKNOWN = "xnnpack.node_"
+#: The key in a tensor's ``details`` of whether the payload stores its values.
+WEIGHT = "weight"
 
 _DTYPES = {1: "float32", 2: "float16", 4: "uint8", 8: "int4", 10: "int4", 13: "float32"}
 _DTYPES |= {14: "bfloat16"} | dict.fromkeys((3, 6, 9, 11), "int8")
@@ -122,4 +124,5 @@ def _tensor(entry: Table) -> tuple[int, Tensor]:
         raise Corrupt("a quantized value has no tensor")
     index, code = table.scalar(6, "I"), table.scalar(0, "h")
     shape = checked_shape(table.vector(2, "I"))
-    return index, Tensor(f"%{index}", _DTYPES.get(code, f"xnn_datatype_{code}"), shape)
+    dtype = _DTYPES.get(code, f"xnn_datatype_{code}")
+    return index, Tensor(f"%{index}", dtype, shape, details={WEIGHT: table.scalar(3, "I") > 0})
