@@ -27,7 +27,7 @@ def test_an_exact_one_is_in_the_file_and_the_manifest(project):
     assert "aten.abs" in json.dumps(manifest["programs"])
 
 
-@pytest.mark.parametrize("opset", [[], ["--edge-set=opset=13"]])
+@pytest.mark.parametrize("opset", [[], ["--edge-setting=opset=13"]])
 def test_both_onnx_exporters_get_the_rewritten_graph(project, opset):
     project.write(
         by_abs(),
@@ -37,7 +37,7 @@ def test_both_onnx_exporters_get_the_rewritten_graph(project, opset):
             assert "Abs" in ops and "Relu" not in ops
         """,
     )
-    project.run("--backend=onnx", *opset).assert_healthy()
+    project.run("--edge-backend=onnx", *opset).assert_healthy()
 
 
 def test_an_inexact_one_is_named(project):

@@ -58,7 +58,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 def normalised(exported: ExportedProgram) -> ExportedProgram:
     """A new program in the normal form. It shares the weights of ``exported``."""
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        program = exported.run_decompositions(dict(decompositions()))
+        program: ExportedProgram = exported.run_decompositions(dict(decompositions()))
     graph = program.graph
     strided = graph.find_nodes(op="call_function", target=aten.as_strided.default)
     layouts = {node: node.all_input_nodes[0].meta["val"] for node in strided}
@@ -89,7 +89,7 @@ def _pin_layout(node: fx.Node, value: torch.Tensor) -> None:
         return
     with node.graph.inserting_before(node):
         permuted = node.graph.call_function(aten.permute.default, (source, order))
-        options = {"memory_format": torch.contiguous_format}
+        options: dict[str, Any] = {"memory_format": torch.contiguous_format}
         copied = node.graph.call_function(aten.clone.default, (permuted,), options)
     permuted.meta, copied.meta = node.meta | {"val": stored}, node.meta | {"val": stored}
     offset = node.meta["val"].storage_offset() - value.storage_offset()

@@ -74,11 +74,11 @@ class Recorder(TorchDispatchMode):
         return self._record(func, args, kwargs)
 
     def _record(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        operands = tree_map(self.node_of, (tuple(args), kwargs))
+        operands, options = tree_map(self.node_of, (tuple(args), kwargs))
         fake_args, fake_kwargs = tree_map(self._fake, (args, kwargs))
         with self._fakes:
             result = func(*fake_args, **fake_kwargs)
-        node = self._add(func, *operands, result)
+        node = self._add(func, operands, options, result)
         if not isinstance(result, tuple | list):
             return self.know(self._fresh(result), node)
         return [
