@@ -1,7 +1,7 @@
 """One variant on its way from upstream to loaded files."""
 
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,11 @@ class Build:
         self.runs = Runs(self.files)
         self._exits.callback(self.files.close)
         self._exits.callback(self.runs.close)
+        for name in variant.programs:
+            # From here on the variant's programs are complete. A failure is raised again where a
+            # check needs the program's inputs.
+            with suppress(Exception):
+                self.upstream.program(name)
 
     def close(self) -> None:
         self._exits.close()

@@ -70,6 +70,7 @@ class Functions:
         given = tensors.to_tensors(program, inputs)
         with torch.no_grad():
             if program.reference:
+                given = tensors.as_upstream_takes(program.calling, given)
                 result = self.call(program.reference, model, inputs=given, sample=sample)
             else:
                 result = self.flat(program, model)(*given.values())

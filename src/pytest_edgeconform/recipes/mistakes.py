@@ -10,7 +10,7 @@ from typing import Any
 from pytest_edgeconform import signatures
 from pytest_edgeconform.checks.contract import Spec
 from pytest_edgeconform.errors import UsageError, unknown
-from pytest_edgeconform.recipes.recipe import Program, Recipe
+from pytest_edgeconform.recipes.recipe import LEFT_OUT, Program, Recipe
 
 #: What a recipe's functions are passed besides its parameters.
 _RESERVED = ("backend", "standin", "snapshot", "code")
@@ -99,7 +99,8 @@ def check_recipe(recipe: Recipe) -> None:
 
 
 def check_program(program: Program, earlier: Mapping[str, Program]) -> None:
-    if not program.outputs:
+    """What depends on outputs that are left out is checked once a build has worked them out."""
+    if not program.outputs and program.outputs is not LEFT_OUT:
         raise UsageError(f"the program {program.name} declares no outputs")
     for text in program.outputs.values():
         Spec.parse(text)
@@ -112,7 +113,7 @@ def check_program(program: Program, earlier: Mapping[str, Program]) -> None:
                 )
     named = [name for tolerance in program.tolerances for name in tolerance.outputs]
     for name in (*named, *program.nonfinite):
-        if name not in program.outputs:
+        if program.outputs and name not in program.outputs:
             raise unknown(f"output of {program.name}:", name, program.outputs)
     if "precision" in program.settings:
         raise UsageError(
@@ -122,8 +123,10 @@ def check_program(program: Program, earlier: Mapping[str, Program]) -> None:
         return
     if program.after not in earlier:
         raise unknown(f"earlier program, for {program.name} to follow:", program.after, earlier)
-    if not program.inputs.keys() & earlier[program.after].outputs.keys():
+    if program.inputs is LEFT_OUT:
+        raise UsageError(f"{program.name} follows {program.after}, so it must declare its inputs")
+    if (given := earlier[program.after].outputs) and not program.inputs.keys() & given.keys():
         raise UsageError(
             f"{program.name} follows {program.after}, but none of its inputs is named as one of "
-            f"that program's outputs ({', '.join(earlier[program.after].outputs)})"
+            f"that program's outputs ({', '.join(given)})"
         )

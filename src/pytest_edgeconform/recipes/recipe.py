@@ -9,6 +9,7 @@ is passed, by keyword, those of the following that it names: each of the recipe'
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,11 +21,28 @@ if TYPE_CHECKING:
     from pytest_edgeconform.params import Param
     from pytest_edgeconform.rewrites.base import Rewrite
     from pytest_edgeconform.sources.code import CodePin
+    from pytest_edgeconform.sources.leaves import Arguments
     from pytest_edgeconform.sources.pins import Pin
 
 type Dynamic[T] = T | Callable[..., T]
 
 PERMISSIVE = ("apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0")
+#: A program's ``inputs`` or ``outputs`` where the recipe gives none, until a build works them out.
+LEFT_OUT: Mapping[str, str] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How a program's inputs and outputs become the arguments and the result of its module."""
+
+    #: The form of the call, where the inputs were worked out from the samples.
+    arguments: Arguments | None = None
+    #: Whether the outputs are all the tensors of the result, in order.
+    leaves: bool = False
+    #: The inputs that the file takes as int32 and the module as int64.
+    widened: Sequence[str] = ()
+    #: Whether the file gives each int64 result as int32.
+    narrows: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,10 +51,12 @@ class Program:
 
     name: str
     #: Names with specs, in call order: ``{"pixels": "float32[1,3,224,224]"}``. A dimension that is
-    #: a name is dynamic, over the range that ``dynamic`` gives it.
-    inputs: Mapping[str, str]
-    #: A tuple result is read by position; a dict or a ``ModelOutput`` by these names.
-    outputs: Mapping[str, str]
+    #: a name is dynamic, over the range that ``dynamic`` gives it. Default: the tensors of the
+    #: samples, in their order.
+    inputs: Mapping[str, str] = LEFT_OUT
+    #: A tuple result is read by position; a dict or a ``ModelOutput`` by these names. Default:
+    #: every tensor of upstream's result, nested ones too.
+    outputs: Mapping[str, str] = LEFT_OUT
     #: ``(model) -> nn.Module``: the part to export. Default: the whole model. It is called with
     #: keywords if it has a parameter for every input name, and by position otherwise.
     module: Callable[..., Module] | None = None
@@ -70,6 +90,8 @@ class Program:
     pictures: Callable[..., Sequence[Picture]] | None = None
     #: Outputs that a golden file may leave out. They are still compared with upstream's.
     uncompared: Sequence[str] = ()
+    #: A build fills this in; a recipe does not set it.
+    calling: Calling = field(default=Calling(), repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)

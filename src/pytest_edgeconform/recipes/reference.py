@@ -1,7 +1,7 @@
 """What the reference's own process computes, from a model that no rewrite can reach."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -38,10 +38,18 @@ class Reference:
         return Watch(self._model)
 
     def outputs(
-        self, name: str, inputs: Mapping[str, Array], sample: Any, wide: bool
+        self,
+        name: str,
+        boundary: Mapping[str, Any],
+        inputs: Mapping[str, Array],
+        sample: Any,
+        wide: bool,
     ) -> dict[str, Array]:
-        """The outputs of the program ``name``; in float64 if ``wide``."""
-        program = self._variant.program(name)
+        """The outputs of the program ``name``; in float64 if ``wide``.
+
+        ``boundary`` has the fields of the program that the build may have worked out.
+        """
+        program = replace(self._variant.program(name), **boundary)
         require_unpatched(self._model)
         if isinstance(sample, Named):
             self._prepare(name, sample.name)
@@ -77,11 +85,16 @@ class Reference:
         with watch.unedited(f"{what}, while it runs,", copies=True, setters=False):
             return tensors.run(program, flat, inputs)
 
-    def feed(self, name: str, sample: Any, own: Sequence[str]) -> dict[str, Array]:
-        """The inputs ``own`` of the program ``name``, from a ``feed`` that takes the model."""
+    def feed(self, name: str, sample: Any, own: Sequence[str]) -> Any:
+        """The inputs ``own`` of the program ``name``, from a ``feed`` that takes the model.
+
+        With no names in ``own``, it is whatever ``feed`` returns.
+        """
         program, tables = self._variant.program(name), self.tables()
         with self._watch().unedited(f"the feed of {name}"):
             fed = self._functions.feed(program, self._sample(program, sample), self._model, tables)
+        if not own:
+            return fed
         values = tensors.by_name(fed, own, f"the inputs of {name}")
         return dict(zip(own, map(tensors.to_array, values), strict=True))
 

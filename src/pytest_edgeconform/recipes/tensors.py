@@ -10,8 +10,11 @@ import torch
 from pytest_edgeconform import signatures
 from pytest_edgeconform.checks.compare import describe
 from pytest_edgeconform.errors import UsageError
-from pytest_edgeconform.recipes.recipe import Program
+from pytest_edgeconform.recipes.recipe import Calling, Program
 from pytest_edgeconform.recipes.variant import specs
+from pytest_edgeconform.rewrites.record import tracing
+from pytest_edgeconform.sources import leaves
+from pytest_edgeconform.sources.calls import Call
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -40,6 +43,8 @@ def checked_inputs(program: Program, inputs: Mapping[str, Any], what: str) -> di
     """The program's inputs as arrays in call order, each held against its spec and range."""
     values = by_name(inputs, list(program.inputs), what)
     arrays = dict(zip(program.inputs, map(to_array, values), strict=True))
+    for name in program.calling.widened:
+        arrays[name] = _as_int32(arrays[name], f"{what} give {name}")
     for name, spec in specs(program.inputs).items():
         if not spec.admits(arrays[name]):
             raise UsageError(f"{what} give {name} as {describe(arrays[name])}, expected {spec}")
@@ -48,6 +53,43 @@ def checked_inputs(program: Program, inputs: Mapping[str, Any], what: str) -> di
             if not low <= size <= high:
                 raise UsageError(f"{what} give {dim} the size {size}, outside {low} to {high}")
     return arrays
+
+
+def _as_int32(value: Any, what: str) -> Any:
+    """An int64 array or tensor as int32, which must hold its values. Any other stays as it is."""
+    if not isinstance(value, torch.Tensor):
+        return _as_int32(torch.tensor(value), what).numpy() if value.dtype == np.int64 else value
+    if value.dtype != torch.int64:
+        return value
+    narrow = value.to(torch.int32)
+    if not tracing() and len(lost := value[narrow != value]):
+        raise UsageError(
+            f"{what} the value {int(lost[0])}, which the file's int32 cannot hold; "
+            "a model that needs such values cannot take the rewrite that narrows int64"
+        )
+    return narrow
+
+
+def as_upstream_takes(
+    calling: Calling, tensors: Mapping[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """The file's inputs, with int64 again for those that it takes as int32."""
+    return {n: t.long() if n in calling.widened else t for n, t in tensors.items()}
+
+
+def _picked(
+    calling: Calling, inputs: Sequence[str], outputs: Sequence[str], result: Any, what: str
+) -> dict[str, Any]:
+    """A program's ``outputs`` among what a module has returned."""
+    found: dict[str, Any] = {}
+    if calling.leaves:
+        found = leaves.results(result, inputs)
+        result = list(found.values())
+    if outputs:
+        found = dict(zip(outputs, by_name(result, outputs, what), strict=True))
+    if calling.narrows:
+        return {name: _as_int32(value, f"{what} give {name}") for name, value in found.items()}
+    return found
 
 
 def to_tensors(program: Program, inputs: Mapping[str, Array]) -> dict[str, torch.Tensor]:
@@ -72,8 +114,9 @@ def one_thread() -> Iterator[None]:
 
 
 def to_outputs(program: Program, result: Any) -> dict[str, Array]:
-    values = by_name(result, list(program.outputs), f"the results of {program.name}")
-    return dict(zip(program.outputs, map(to_array, values), strict=True))
+    sides = list(program.inputs), list(program.outputs)
+    found = _picked(program.calling, *sides, result, f"the results of {program.name}")
+    return {name: to_array(value) for name, value in found.items()}
 
 
 def run(program: Program, module: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -94,13 +137,17 @@ class Flat(torch.nn.Module):
         super().__init__()
         self.inner = module
         self.inputs, self.outputs = list(program.inputs), list(program.outputs)
-        self.what = f"the results of {program.name}"
         self.keywords = set(self.inputs) <= set(signatures.signature(module.forward).parameters)
+        self.calling, self.what = program.calling, f"the results of {program.name}"
         self.eval()
 
-    def forward(self, *args: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        if self.keywords:
-            result = self.inner(**dict(zip(self.inputs, args, strict=True)))
+    def forward(self, *args: torch.Tensor) -> Any:
+        """Until the program's outputs have been worked out, it returns them with their names."""
+        given = as_upstream_takes(self.calling, dict(zip(self.inputs, args, strict=True)))
+        if self.calling.arguments:
+            call = self.calling.arguments.filled(given)
         else:
-            result = self.inner(*args)
-        return tuple(by_name(result, self.outputs, self.what))
+            call = Call((), given) if self.keywords else Call(tuple(given.values()), {})
+        result = self.inner(*call.args, **call.kwargs)
+        found = _picked(self.calling, self.inputs, self.outputs, result, self.what)
+        return tuple(found.values()) if self.outputs else found

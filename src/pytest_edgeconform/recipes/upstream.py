@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,14 +13,17 @@ import torch
 from pytest_edgeconform import progress
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.errors import Unavailable, UsageError
-from pytest_edgeconform.recipes import tensors
+from pytest_edgeconform.recipes import boundary, tensors
 from pytest_edgeconform.recipes.functions import Functions, takes
 from pytest_edgeconform.recipes.once import once
 from pytest_edgeconform.recipes.pristine import Pristine, ReferenceProcess
-from pytest_edgeconform.recipes.recipe import Program
+from pytest_edgeconform.recipes.recipe import LEFT_OUT, Program
 from pytest_edgeconform.recipes.reference import Named, Reference
+from pytest_edgeconform.recipes.rewriting import rewritten
 from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant, specs
+from pytest_edgeconform.sources.calls import calls_of
+from pytest_edgeconform.sources.leaves import Arguments
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
@@ -46,7 +50,7 @@ class Upstream:
     def __init__(self, variant: Variant, workplace: Workplace, scratch: Path) -> None:
         self.variant, self._workplace, self._scratch = variant, workplace, scratch
         self._exits = ExitStack()
-        self._answers: list[Future[Any]] = []
+        self._answers: dict[tuple[str, str], Future[dict[str, Array]]] = {}
 
     def close(self) -> None:
         self._exits.close()
@@ -103,6 +107,48 @@ class Upstream:
         process = self._pristine().start(self.variant, self.sources(), log, timeout)
         return self._exits.enter_context(closing(process))
 
+    @once
+    def program(self, name: str) -> Program:
+        """A program with its inputs and outputs as its file has them. The variant keeps it.
+
+        The model is loaded only if the recipe leaves one of the two out.
+        """
+        program = self.variant.program(name)
+        if program.inputs is LEFT_OUT:
+            program = self._with_inputs(program)
+        if self.variant.narrows(program) and not program.calling.narrows:
+            program = boundary.narrowed(program)
+        if program.outputs is LEFT_OUT:
+            program = self._with_outputs(program)
+        self.variant.complete(program)
+        return program
+
+    def _with_inputs(self, program: Program) -> Program:
+        samples = self.variant.samples(program).items()
+        calls = {name: calls_of([self._fed(program, value, ())])[0] for name, value in samples}
+        module = self.model()
+        if program.module:
+            module = self.functions().flat(program, rewritten(module, ())).inner
+        arguments = Arguments.of(next(iter(calls.values())), module)
+        found = (
+            arguments.tensors(call, f"the inputs of {program.name} for {name}")
+            for name, call in calls.items()
+        )
+        arrays = [{key: tensors.to_array(value) for key, value in one.items()} for one in found]
+        program = replace(program, calling=replace(program.calling, arguments=arguments))
+        return boundary.with_inputs(program, arrays)
+
+    def _with_outputs(self, program: Program) -> Program:
+        program = replace(program, calling=replace(program.calling, leaves=True))
+        samples = self.variant.samples(program)
+        inputs = [self._inputs(program, sample) for sample in samples]
+        for (sample, value), given in zip(samples.items(), inputs, strict=True):
+            self._answers[program.name, sample] = self._ask(program, given, value)
+        # One answer gives every shape unless sizes vary, so the others need not be waited for.
+        needed = list(samples)[: None if program.dynamic else 1]
+        outputs = [self._answer(self._answers[program.name, sample]) for sample in needed]
+        return boundary.with_outputs(program, inputs[: len(needed)], outputs)
+
     def start(self, programs: Iterable[str]) -> None:
         """Have the references of ``programs`` computed in the background.
 
@@ -116,7 +162,7 @@ class Upstream:
     @property
     def busy(self) -> bool:
         """Whether references are being computed now."""
-        return any(not answer.done() for answer in self._answers)
+        return any(not answer.done() for answer in self._answers.values())
 
     def feed(
         self, program: Program, sample: Any, earlier: Outputs | None = None, label: str = "a sample"
@@ -125,21 +171,29 @@ class Upstream:
         chained = {name: array for name, array in (earlier or {}).items() if name in program.inputs}
         own = [name for name in program.inputs if name not in chained]
         what = f"the inputs of {program.name} for {label}"
-        if own and program.feed:
-            if takes(program.feed, "model"):
-                handle = self._handle(program, sample)
-                sample = self._answer(
-                    self._process().ask(Reference.feed, program.name, handle, own)
-                )
-            else:
-                tables = self.tables() if takes(program.feed, "tables") else {}
-                sample = self.functions().feed(program, sample, None, tables)
+        if arguments := program.calling.arguments:
+            sample = arguments.tensors(calls_of([self._fed(program, sample, ())])[0], what)
+        elif own:
+            sample = self._fed(program, sample, own)
         fed = dict(zip(own, tensors.by_name(sample, own, what), strict=True)) if own else {}
         return tensors.checked_inputs(program, {**fed, **chained}, what)
 
+    def _fed(self, program: Program, sample: Any, own: Sequence[str]) -> Any:
+        """What the program's ``feed`` makes of a sample; ``own`` names the inputs, if it can."""
+        if not program.feed:
+            return sample
+        if takes(program.feed, "model"):
+            handle = self._handle(program, sample)
+            return self._answer(self._process().ask(Reference.feed, program.name, handle, own))
+        tables = self.tables() if takes(program.feed, "tables") else {}
+        return self.functions().feed(program, sample, None, tables)
+
     @_kept
     def inputs(self, name: str, sample: str) -> dict[str, Array]:
-        program, earlier = self.variant.program(name), None
+        return self._inputs(self.program(name), sample)
+
+    def _inputs(self, program: Program, sample: str) -> dict[str, Array]:
+        earlier = None
         if program.after:
             before, lead = self.variant.earlier_sample(program, sample)
             earlier = self.expected(before.name, lead)
@@ -171,17 +225,20 @@ class Upstream:
 
     @once
     def _asked(self, name: str, sample: str) -> Future[dict[str, Array]]:
-        program = self.variant.program(name)
-        value = self.variant.samples(program)[sample]
-        self._answers.append(self._ask(program, self.inputs(name, sample), value))
-        return self._answers[-1]
+        program = self.program(name)
+        if (name, sample) not in self._answers:
+            value = self.variant.samples(program)[sample]
+            self._answers[name, sample] = self._ask(program, self.inputs(name, sample), value)
+        return self._answers[name, sample]
 
     def _ask(
         self, program: Program, inputs: Mapping[str, Array], sample: Any, *, wide: bool = False
     ) -> Future[dict[str, Array]]:
         needed = program.reference and takes(program.reference, "sample")
         handle = self._handle(program, sample) if needed else None
-        return self._process().ask(Reference.outputs, program.name, dict(inputs), handle, wide)
+        sides = {"inputs": dict(program.inputs), "outputs": dict(program.outputs)}
+        request = program.name, sides | {"calling": program.calling}, dict(inputs), handle, wide
+        return self._process().ask(Reference.outputs, *request)
 
     def _handle(self, program: Program, sample: Any) -> Any:
         """A sample of the recipe goes by its name, so that it need not be one that pickles."""
@@ -202,7 +259,7 @@ class Upstream:
     @once
     def example(self, name: str) -> str:
         """The sample to export with: the first, or the largest where sizes vary."""
-        program = self.variant.program(name)
+        program = self.program(name)
         samples = list(self.variant.samples(program))
         if not program.dynamic:
             return samples[0]

@@ -171,6 +171,11 @@ class Variant:
             raise UsageError(f"the recipe {self.recipe.name} has no programs")
         return found
 
+    def complete(self, program: Program) -> None:
+        """Replace a declared program with one whose inputs and outputs a build has worked out."""
+        check_program(program, self.programs)
+        self.programs[program.name] = program
+
     def program(self, name: str) -> Program:
         if name not in self.programs:
             raise unknown("program", name, self.programs)
@@ -224,6 +229,10 @@ class Variant:
 
     def graph_rewrites(self, program: Program) -> list[GraphRewrite]:
         return [r for r in self.rewrites_of(program) if isinstance(r, GraphRewrite)]
+
+    def narrows(self, program: Program) -> bool:
+        """Whether a rewrite makes the program's int64 inputs and outputs int32."""
+        return any(rewrite.narrows for rewrite in self.graph_rewrites(program))
 
     @cached_property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_edgeconform.errors import unknown
+from pytest_edgeconform.recipes.recipe import LEFT_OUT
 from pytest_edgeconform.recipes.variant import Variant, specs
 from pytest_edgeconform.rewrites.base import Rewrite
 from pytest_edgeconform.session.settings import Options
@@ -125,6 +126,8 @@ def generations(variant: Variant, options: Options) -> Iterator[Case]:
     for case in loads(variant, options):
         program = variant.program(case.program)
         flags = any(spec.dtype == "bool" for spec in specs(program.inputs).values())
+        # Inputs that are left out may turn out to hold one.
+        flags |= program.inputs is LEFT_OUT or program.calling.arguments is not None
         if program.prebuilt or flags or variant.backend.unprofiled(variant.settings()):
             yield case
 

@@ -86,7 +86,7 @@ class Bound(torch.nn.Module):
             if isinstance(leaves[place], torch.Tensor):
                 leaves[place] = value.to(leaves[place].device, leaves[place].dtype)
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
-        result, names = _plain(self.model(*args, **kwargs)), io_names(graph.outputs)
+        result, names = plain(self.model(*args, **kwargs)), io_names(graph.outputs)
         wanted = [name for name in names if name not in self._uncompared]
         if isinstance(result, dict) and all(torch.is_tensor(result.get(n)) for n in wanted):
             return {name: result[name] for name in names if torch.is_tensor(result.get(name))}
@@ -102,13 +102,15 @@ class Bound(torch.nn.Module):
         return dict(zip([*names, *extra], tensors, strict=False))
 
 
-def _plain(result: Any) -> Any:
-    """A mapping or a dataclass as a dict, which pytree can look into."""
+def plain(result: Any) -> Any:
+    """A mapping, a dataclass or a named tuple as a dict, which pytree can look into."""
     if isinstance(result, Mapping):
-        return {key: _plain(value) for key, value in result.items()}
+        return {key: plain(value) for key, value in result.items()}
     if is_dataclass(result):
-        return {field.name: _plain(getattr(result, field.name)) for field in fields(result)}
-    return list(map(_plain, result)) if isinstance(result, tuple | list) else result
+        return {field.name: plain(getattr(result, field.name)) for field in fields(result)}
+    if isinstance(result, tuple) and hasattr(result, "_asdict"):
+        return plain(result._asdict())
+    return list(map(plain, result)) if isinstance(result, tuple | list) else result
 
 
 def _label(path: Sequence[Any], model: torch.nn.Module) -> str:
