@@ -2,7 +2,6 @@
 
 import json
 from collections import namedtuple
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
