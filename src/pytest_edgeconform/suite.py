@@ -67,7 +67,7 @@ class ConformanceSuite:
 
     @_for(cases.coverages)
     def test_coverage(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:
-        edge_require(edge_build.runs.artifact(edge_case.program).check_coverage())
+        edge_require(edge_build.runs.artifact(edge_case.program).check_coverage(cost=True))
 
     @_for(cases.profiles)
     def test_rules(self, edge_case: Case, edge_build: Build, edge_require: Require) -> None:

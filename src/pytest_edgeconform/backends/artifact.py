@@ -118,10 +118,19 @@ class Artifact:
             "contract", findings + io_findings(self.graph(method), inputs, outputs)
         )
 
-    def check_coverage(self) -> Result:
+    def check_coverage(self, *, cost: bool = False) -> Result:
+        """The file against its policy. Its cost is counted for a budget, or if ``cost`` asks."""
         result = self.static_result("coverage", coverage_findings(self.model, self.policy))
         result.details = placement(self.model)
         result.notes += coverage_notes(self.model, self.policy)
+        if cost or self.policy.budgets:
+            from pytest_edgeconform.checks.budgets import budget_findings
+            from pytest_edgeconform.formats.cost import costs_by_method
+
+            costs = costs_by_method(self.model)
+            result.findings += budget_findings(costs, self.policy)
+            result.details["cost"] = {name: one.as_json() for name, one in costs.items()}
+            result.details["budgets"] = self.policy.budgets
         return result
 
     def check_rules(

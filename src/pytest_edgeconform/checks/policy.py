@@ -1,4 +1,4 @@
-"""What a file may contain: delegates, CPU kernels, ops, ranks and size."""
+"""What a file may contain: delegates, CPU kernels, ops, ranks, size and cost."""
 
 from dataclasses import dataclass
 
@@ -18,3 +18,17 @@ class Policy:
     max_rank: int | None = None
     max_bytes: int | None = None
     opset: int | None = None
+    #: Budgets on the cost of one call of each method.
+    max_multiply_adds: int | None = None
+    max_peak_bytes: int | None = None
+    max_ops: int | None = None
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        """The budgets that are set, by the field of a ``Cost`` that each limits."""
+        limits = {
+            "multiply_adds": self.max_multiply_adds,
+            "peak_bytes": self.max_peak_bytes,
+            "ops": self.max_ops,
+        }
+        return {figure: limit for figure, limit in limits.items() if limit is not None}

@@ -105,6 +105,9 @@ def _check(check: ArgumentParser) -> None:
     add("--max-delegates", type=int, metavar="N", help="in each method of a .pte")
     add("--max-rank", type=int, metavar="N", help="of any tensor")
     add("--max-bytes", metavar="SIZE", help="such as 25MB, data files included")
+    add("--max-multiply-adds", metavar="COUNT", help="in one call, such as 1.5G")
+    add("--max-peak-bytes", metavar="SIZE", help="of the tensors that are alive at once")
+    add("--max-ops", type=int, metavar="N", help="in each method, inside delegates too")
     add("--opset", type=int, metavar="N", help="of an .onnx")
 
 

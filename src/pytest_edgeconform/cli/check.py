@@ -23,7 +23,8 @@ FORMAT_VERSION = 1
 
 def run(args: Namespace) -> int:
     entries = entries_for(args)
-    checker = Checker(update=args.update, reproducer=args.reproducer)
+    reporting = bool(args.report or args.markdown)
+    checker = Checker(update=args.update, reproducer=args.reproducer, cost=reporting)
     reached = []
     with progress.listening(aside):
         for verdict in verdicts(entries, checker):
@@ -33,7 +34,7 @@ def run(args: Namespace) -> int:
             for message in verdict.errors:
                 complain(message)
     status = worst([verdict.status for verdict in reached])
-    if args.report or args.markdown:
+    if reporting:
         from pytest_edgeconform.cli.reports import write
 
         status = worst([status, write(reached, args.report, args.markdown)])

@@ -5,16 +5,13 @@ The limits grow with the file, since a model that needs much memory has many wei
 
 import math
 import os
-import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 from pytest_edgeconform.errors import FormatError, UsageError
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
+from pytest_edgeconform.formats.liveness import element_bits, peak
 from pytest_edgeconform.formats.summary import total_size
 
 #: The environment variable that replaces the limits, in GiB.
@@ -99,20 +96,16 @@ class _Need:
         end = len(graph.nodes)
         first: dict[Tensor, int] = {}
         last = dict.fromkeys(graph.inputs, 0)
-        changes: Counter[int] = Counter()
+        inner = []
         for step, node in enumerate(graph.nodes):
             first |= {tensor: step for tensor in node.outputs if tensor not in last}
             last |= dict.fromkeys(node.tensors(), step)
-            inner = max(map(self.of_graph, _called(node)), default=0)
-            changes[step] += inner
-            changes[step + 1] -= inner
+            inner.append(max(map(self.of_graph, _called(node)), default=0))
             if elements := _made_by(node):
                 self._of_tensor(node.outputs[0], elements)
-        for tensor, step in (last | dict.fromkeys(graph.outputs, end)).items():
-            size = self._of_tensor(tensor)
-            changes[first.get(tensor, 0)] += size
-            changes[step + 1] -= size
-        return max(accumulate(changes[step] for step in range(end + 1)))
+        last |= dict.fromkeys(graph.outputs, end)
+        lives = ((self._of_tensor(one), first.get(one, 0), step) for one, step in last.items())
+        return peak(lives, inner)
 
     def _of_tensor(self, tensor: Tensor, elements: int = 0) -> int:
         if tensor not in self.tensors:
@@ -161,10 +154,5 @@ def _elements(tensor: Tensor) -> int:
 
 
 def _bits(tensor: Tensor) -> int:
-    return _width(tensor.dtype if tensor.known else "?")
-
-
-@cache
-def _width(dtype: str) -> int:
     """An unknown type counts as float32."""
-    return 8 if dtype == "bool" else int(next(iter(re.findall(r"\d+", dtype)), 32))
+    return element_bits(tensor.dtype if tensor.known else "?") or 32

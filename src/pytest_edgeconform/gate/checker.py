@@ -40,8 +40,11 @@ class Outcome:
 class Checker:
     """Keeps what a file's checks share, the model and its runtimes, until ``close``."""
 
-    def __init__(self, *, update: bool = False, reproducer: Path | None = None) -> None:
-        self._update, self._reproducer = update, reproducer
+    def __init__(
+        self, *, update: bool = False, reproducer: Path | None = None, cost: bool = False
+    ) -> None:
+        """With ``cost``, a file's cost is counted for a report even if it has no budget."""
+        self._update, self._reproducer, self._cost = update, reproducer, cost
         self._kept: dict[Hashable, Any] = {}
         self._started = ExitStack()
 
@@ -112,7 +115,7 @@ class Checker:
             case "contract":
                 return _contract(entry, artifact)
             case "coverage":
-                return artifact.check_coverage()
+                return artifact.check_coverage(cost=self._cost)
             case "rules":
                 return artifact.check_rules(static=entry.static, matched=lambda: judge().proven())
             case "load":

@@ -60,6 +60,9 @@ class ArtifactTable(Struct):
     max_delegates: Count | None = None
     max_rank: Count | None = None
     max_bytes: Count | str | None = None
+    max_multiply_adds: Count | Annotated[float, Meta(ge=0)] | str | None = None
+    max_peak_bytes: Count | str | None = None
+    max_ops: Count | None = None
     opset: Count | None = None
     sha256: str | dict[str, str] | None = None
     manifest: Text | None = None

@@ -13,7 +13,7 @@ import jinja2
 
 from pytest_edgeconform.checks.findings import Measurement, Result
 from pytest_edgeconform.names import harmless_lines
-from pytest_edgeconform.report import text
+from pytest_edgeconform.report import costs, text
 from pytest_edgeconform.report.run import Outcome, Record, Run
 from pytest_edgeconform.report.summary import (
     Cell,
@@ -103,6 +103,8 @@ def render(run: Run) -> str:
         },
         limit_position=_position(1),
         contents=_placements(run.records),
+        costs=costs.cost_rows(run.records),
+        cost_headings=costs.HEADINGS,
         pictured=_pictured(run.records),
     )
 

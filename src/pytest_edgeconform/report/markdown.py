@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_edgeconform.names import harmless, harmless_lines
+from pytest_edgeconform.report.costs import HEADINGS, CostRow, cost_rows
 from pytest_edgeconform.report.run import Outcome, Record, Run
 from pytest_edgeconform.report.summary import Remark, Summary, failure_text
 from pytest_edgeconform.report.text import counted
@@ -22,6 +23,8 @@ def render(run: Run) -> str:
     parts += _failures(summary.ended(Outcome.FAILED))
     if run.records:
         parts += ["### Checks", "\n".join(_table(summary))]
+    if costs := cost_rows(run.records):
+        parts += ["### Cost", "\n".join(_costs(costs))]
     parts += [*_remarks("Checked by", summary.adapters), *_remarks("Notes", summary.notes)]
     if run.releases:
         parts += ["### Releases", "\n".join(f"- {_code(line)}" for line in run.releases)]
@@ -49,8 +52,18 @@ def _table(summary: Summary) -> Iterator[str]:
         for cell in block.cells:
             outcome = cell.outcome if cell.outcome is Outcome.PASSED else f"**{cell.outcome}**"
             row = [*heads, outcome, cell.level or "", _code(cell.checks), _code(cell.detail)]
-            yield "| " + " | ".join(entry.replace("|", r"\|") for entry in row) + " |"
+            yield _row(*row)
             heads = ["", ""]
+
+
+def _costs(rows: list[CostRow]) -> Iterator[str]:
+    yield _row("Program", "Backend", *HEADINGS)
+    yield "|---|---|" + "--:|" * len(HEADINGS)
+    yield from (_row(_code(row.subject), _code(row.backend), *row.figures) for row in rows)
+
+
+def _row(*entries: str) -> str:
+    return "| " + " | ".join(entry.replace("|", r"\|") for entry in entries) + " |"
 
 
 def _remarks(title: str, remarks: list[Remark]) -> Iterator[str]:

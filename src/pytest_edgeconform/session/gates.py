@@ -47,10 +47,12 @@ class ModelFile(pytest.Collector):
         self._checks = checks
         #: Each cause that kept a check from being made, with the first test that gave it.
         self._causes: dict[str, str] = {}
+        options = options_of(self.config)
         self._checker = Checker(
             # syrupy's --snapshot-update, where syrupy is installed.
             update=self.config.getoption("update_snapshots", False),
-            reproducer=options_of(self.config).reproducer,
+            reproducer=options.reproducer,
+            cost=bool(options.report or options.markdown),
         )
 
     def collect(self) -> Iterator[CheckItem]:

@@ -22,14 +22,15 @@ _CALLS = ("STABLEHLO_COMPOSITE", "CALL", "CALL_ONCE")
 
 
 def cost_of(model: Model) -> Cost:
-    """The cost of a model file. With several methods, each figure is that of the dearest."""
+    """The cost of a model file. With several methods, each figure is the largest among them."""
     costs = costs_by_method(model).values()
     unknown = {figure: why for cost in costs for figure, why in cost.unknown.items()}
     multiply_adds, peak, ops = (
         None if figure in unknown else max(getattr(cost, figure) for cost in costs)
         for figure in FIGURES
     )
-    return Cost(multiply_adds, peak, ops, unknown)
+    dearest = max(costs, key=lambda cost: cost.multiply_adds or 0).dearest if multiply_adds else ""
+    return Cost(multiply_adds, peak, ops, unknown, dearest)
 
 
 def costs_by_method(model: Model) -> dict[str, Cost]:
@@ -53,7 +54,7 @@ def cost_of_graph(graph: Graph, format: str) -> Cost:
 
     counts = counter.multiply_adds, counter.peak, _ops
     multiply_adds, peak, ops = map(counted, FIGURES, counts, strict=True)
-    return Cost(multiply_adds, peak, ops, unknown)
+    return Cost(multiply_adds, peak, ops, unknown, counter.dearest() if multiply_adds else "")
 
 
 class _Counter:
@@ -63,6 +64,12 @@ class _Counter:
         self._table = importlib.import_module(f"{__package__}.{format}")
         self.multiply_adds = cache(self._multiply_adds)
         self.peak = cache(self._peak)
+        self._products: dict[Node, int] = {}
+
+    def dearest(self) -> str:
+        """Names the op with the most multiply-adds among those counted."""
+        node = max(self._products, key=self._products.__getitem__)
+        return f"{node.op} at {str(node.origin) or f'node {node.id}'} ({self._products[node]:,})"
 
     def _multiply_adds(self, graph: Graph) -> int:
         counts = {node: self._of_node(node) for node in graph.nodes}
@@ -80,7 +87,7 @@ class _Counter:
                     max(inner) if node.op in _BRANCHES else sum(inner) and sum(inner) * _runs(node)
                 )
             if formula := self._table.formula_for(node.op):
-                return int(formula(Call(node)))
+                return self._products.setdefault(node, int(formula(Call(node))))
         except ArithmeticError, AttributeError, LookupError, TypeError, ValueError:
             raise Unknown(f"the operands of {node.op} at {node.id} do not fit that op") from None
         if self._table.is_free(node.op):

@@ -25,11 +25,19 @@ class Cost:
     ops: int | None
     #: For each figure that is ``None``, the reason.
     unknown: Mapping[str, str] = field(default_factory=dict)
+    #: The op with the most multiply-adds, with its place and its count; empty if there is none.
+    dearest: str = field(default="", compare=False)
 
     def shown(self, figure: str) -> str:
         """One figure as text: ``1,024``, or ``unknown``."""
         value = getattr(self, figure)
         return "unknown" if value is None else f"{value:,}"
+
+    def reasons(self) -> Iterator[str]:
+        """One sentence for each reason why figures are unknown."""
+        for reason in dict.fromkeys(self.unknown.values()):
+            names = (FIGURES[figure] for figure, why in self.unknown.items() if why == reason)
+            yield f"{' and '.join(names)} cannot be counted: {reason}"
 
     def changes(self, new: Cost) -> Iterator[str]:
         """One line for each figure that is different in ``new``."""

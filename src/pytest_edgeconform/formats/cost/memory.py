@@ -1,21 +1,17 @@
 """The most memory that a graph's tensors need at once."""
 
 import math
-import re
 from collections.abc import Callable, Iterable
-from functools import cache
-from itertools import accumulate
 
 from pytest_edgeconform.formats.cost.call import largest_shape
 from pytest_edgeconform.formats.cost.figures import Unknown
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
+from pytest_edgeconform.formats.liveness import element_bits, peak
 from pytest_edgeconform.formats.onnx import CAPTURED, reads
 from pytest_edgeconform.formats.xnnpack import WEIGHT
 
 #: The key in a tensor's ``details`` of the tensor whose memory it is a view of.
 VIEW_OF = "view_of"
-
-_BITS = {"bool": 8, "quint4x2": 8, "quint2x4": 8, "symint": 0, "resource": 0}
 
 
 def peak_bytes(graph: Graph, inside: Callable[[Node], int], *, called: bool = False) -> int:
@@ -26,14 +22,8 @@ def peak_bytes(graph: Graph, inside: Callable[[Node], int], *, called: bool = Fa
     """
     lives = _Lives(graph)
     skipped = {*graph.inputs, *graph.outputs, *graph.details.get(CAPTURED, ())} if called else set()
-    changes = [0] * (len(graph.nodes) + 2)
-    for tensor, (first, last) in lives.spans.items():
-        if tensor not in skipped:
-            size = _bytes(tensor)
-            changes[first] += size
-            changes[last + 1] -= size
-    extra = [*map(inside, graph.nodes), 0]
-    return max(live + more for live, more in zip(accumulate(changes), extra, strict=False))
+    held = ((_bytes(one), *span) for one, span in lives.spans.items() if one not in skipped)
+    return peak(held, list(map(inside, graph.nodes)))
 
 
 class _Lives:
@@ -92,15 +82,9 @@ def _elements(tensor: Tensor) -> int:
 
 
 def _bytes(tensor: Tensor) -> int:
-    if tensor.details.get("scalar"):
+    if tensor.details.get("scalar") or tensor.dtype in ("symint", "resource"):
         return 0
-    elements, bits = _elements(tensor), _bits(tensor.dtype)
+    elements, bits = _elements(tensor), element_bits(tensor.dtype)
     if bits is None:
         raise Unknown(f"{tensor.name} is {tensor}, whose elements have no fixed size")
     return (elements * bits + 7) // 8
-
-
-@cache
-def _bits(dtype: str) -> int | None:
-    width = re.match(r"[a-z]+(\d+)", dtype)
-    return _BITS.get(dtype, int(width[1]) if width else None)

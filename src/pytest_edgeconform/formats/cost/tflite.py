@@ -1,10 +1,12 @@
 """The multiply-adds of LiteRT's ops."""
 
 import math
+from functools import partial
 
 from pytest_edgeconform.formats import tflite
 from pytest_edgeconform.formats.cost import formulas
 from pytest_edgeconform.formats.cost.call import Call, Formula
+from pytest_edgeconform.formats.cost.figures import Unknown
 from pytest_edgeconform.formats.cost.formulas import with_weights
 
 #: The builtin ops that stand for work which the file does not describe.
@@ -15,12 +17,19 @@ _GATES = (*range(1, 9), 16)
 
 def formula_for(op: str) -> Formula | None:
     """The formula of an op."""
-    return _FORMULAS.get(op)
+    return partial(_if_ranked, _FORMULAS[op]) if op in _FORMULAS else None
 
 
 def is_free(op: str) -> bool:
     """Whether an op that has no formula is known to have no multiply-adds."""
     return op in tflite.op_names() and op not in _OPAQUE
+
+
+def _if_ranked(formula: Formula, call: Call) -> int:
+    """A ``.tflite`` writes a tensor of unknown rank as it writes a scalar."""
+    if not call.result() or not call.shape(0):
+        raise Unknown("the file leaves the shapes of a product open")
+    return formula(call)
 
 
 def _batch_matmul(call: Call) -> int:
