@@ -99,9 +99,10 @@ def assert_conforms(
     )
     require_known_checks(entry)
     reproducer = options_of(item.config).reproducer if item else None
+    checker = Checker(reproducer=reproducer, cost=bool(item and options_of(item.config).reporting))
     failures = []
     entries = [replace(entry, settings=one) for one in every]
-    for verdict in list(verdicts(entries, Checker(reproducer=reproducer))):
+    for verdict in list(verdicts(entries, checker)):
         for error in verdict.errors.values():
             if isinstance(error, UsageError):
                 raise error

@@ -52,7 +52,7 @@ class ModelFile(pytest.Collector):
             # syrupy's --snapshot-update, where syrupy is installed.
             update=self.config.getoption("update_snapshots", False),
             reproducer=options.reproducer,
-            cost=bool(options.report or options.markdown),
+            cost=options.reporting,
         )
 
     def collect(self) -> Iterator[CheckItem]:

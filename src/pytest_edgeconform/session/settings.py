@@ -41,6 +41,11 @@ class Options:
     report: Path | None
     markdown: Path | None
 
+    @property
+    def reporting(self) -> bool:
+        """Whether the run writes a page or Markdown."""
+        return bool(self.report or self.markdown)
+
 
 _KEY: pytest.StashKey[Options] = pytest.StashKey()
 
