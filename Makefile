@@ -2,7 +2,7 @@ PYTHON ?= python3.14
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: sam2 test test-newest matrix lint setup benchmark mutants
+.PHONY: sam2 test test-newest matrix lint setup benchmark mutants zoo
 
 sam2: .venv/.suites
 	$(BIN)/pytest suites/sam2 --backend webgpu
@@ -24,6 +24,10 @@ benchmark: setup
 
 mutants: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutants
+
+# It goes on from the results in build/zoo.jsonl. `make zoo ZOO='--again all'` makes them anew.
+zoo: .venv/.dev .venv/vulkan
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.zoo --page docs/zoo.md $(ZOO)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Scores `port` and stock export on the architectures in zoo/."""
