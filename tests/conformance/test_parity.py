@@ -99,6 +99,8 @@ CASES = {
     "level-met": Case(True, require="runtime"),
     "level-missed": Case(False, require="device"),
     "banned": Case(False, policy={"banned_ops": ["Tanh"]}),
+    "within-budget": Case(True, policy={"max_multiply_adds": "1 M", "max_ops": 2}),
+    "over-budget": Case(False, policy={"max_multiply_adds": 1}),
     "known": Case(True, w=W * 1.01, max_error=0.05),
     "known-grown": Case(False, w=W * 1.2, max_error=0.05),
     "known-gone": Case(False, max_error=0.05),
@@ -161,6 +163,8 @@ def test_every_way_in_gives_the_same_verdict(case, pytester, edgeconform, monkey
         statuses["command"] = edgeconform("check", "edgeconform.toml")
     else:
         options = [f"--ban={op}" for op in case.policy.get("banned_ops", ())]
+        limits = ((key, limit) for key, limit in case.policy.items() if key.startswith("max_"))
+        options += [f"--{key.replace('_', '-')}={limit}" for key, limit in limits]
         options += [f"--uncompared={name}" for name in case.uncompared]
         options += [f"--require={case.require or 'static'}", "--backend=onnx"]
         statuses["command"] = edgeconform("check", "net.onnx", "--golden=g.npz", *options)

@@ -16,6 +16,7 @@ FIELDS = tuple(field.name for field in fields(Policy))
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+_SIZES = "2500000, 2.5 MB or 64 MiB"
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _AMOUNTS = {"max_bytes", "max_peak_bytes", "max_multiply_adds", "max_ops"}
 
@@ -43,17 +44,17 @@ def policy_for(backend: Backend, given: Mapping[str, Any]) -> Policy:
 def _amount(key: str, given: object) -> int:
     """A budget that is written as a number, or as text with a unit."""
     if isinstance(given, str) and key.endswith("bytes"):
-        return parse_bytes(given)
+        return _scaled(given, _UNITS, f"a size for {key}, such as {_SIZES}")
     if isinstance(given, str):
         return _scaled(given, _MULTIPLES, f"a count for {key}, such as 1500, 300 M or 1.5 G")
     if isinstance(given, bool) or not isinstance(given, Real) or not 0 <= float(given) < math.inf:
         raise UsageError(f"{key} is {given!r}; it must be a number, 0 or more")
-    return math.floor(given)
+    return math.floor(float(given))
 
 
 def parse_bytes(text: str) -> int:
     """The bytes in a size such as ``2.5 MB``."""
-    return _scaled(text, _UNITS, "a size such as 2500000, 2.5 MB or 64 MiB")
+    return _scaled(text, _UNITS, f"a size such as {_SIZES}")
 
 
 def _scaled(text: str, units: Mapping[str, int], expected: str) -> int:

@@ -27,7 +27,7 @@ class Call:
     """One node. Its operands are its arguments where the format has those, or else its inputs."""
 
     def __init__(self, node: Node) -> None:
-        self.operands = node.args or node.inputs
+        self.operands: tuple[Any, ...] = node.args or node.inputs
         self.attributes = node.attributes
         self._results = node.outputs
 

@@ -52,8 +52,8 @@ def cost_of_graph(graph: Graph, format: str) -> Cost:
             unknown[figure] = str(reason)
             return None
 
-    counts = counter.multiply_adds, counter.peak, _ops
-    multiply_adds, peak, ops = map(counted, FIGURES, counts, strict=True)
+    multiply_adds = counted("multiply_adds", counter.multiply_adds)
+    peak, ops = counted("peak_bytes", counter.peak), counted("ops", _ops)
     return Cost(multiply_adds, peak, ops, unknown, counter.dearest() if multiply_adds else "")
 
 

@@ -109,5 +109,6 @@ def _among[T](values: Any, kind: type[T]) -> tuple[T, ...]:
 def _upper_bound(size: int | torch.SymInt) -> int | str:
     if isinstance(size, int):
         return size
+    assert size.node.shape_env
     upper = size.node.shape_env.bound_sympy(size.node.expr).upper
     return int(upper) if upper.is_Integer else "?"
