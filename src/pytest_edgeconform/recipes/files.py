@@ -79,7 +79,9 @@ class Files:
         settings = variant.settings(program)
         retraced = any(map(settings.get, variant.backend.retraces_with))
         if retraced and variant.graph_rewrites(program):
+            # A tracer calls ``train``, which the module of an exported program refuses.
             module = exported.module(check_guards=False)
+            del module.train, module.eval
         job = Job(
             program=exported,
             module=module,
