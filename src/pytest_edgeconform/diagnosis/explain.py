@@ -25,6 +25,7 @@ from pytest_edgeconform.formats.graph import Model, Node
 from pytest_edgeconform.formats.onnx import has_halves
 
 if TYPE_CHECKING:
+    from torch.export import ExportedProgram
     from torch.nn import Module
 
     from pytest_edgeconform.checks.compare import Outputs
@@ -54,6 +55,8 @@ class Source:
     first_node: Callable[[], Iterable[Finding]] | None = None
     #: A file of the same program that the CPU can evaluate, where this one may not be.
     evaluable: Callable[[], Model] | None = None
+    #: The floor of the error in fp16, and the layers that add most to it, from a simulation.
+    rounding: Callable[[], Iterable[Finding]] = tuple
 
 
 def source_of(
@@ -62,13 +65,15 @@ def source_of(
     inputs: Sequence[Array],
     method: str,
     paths: Mapping[str, str] | None = None,
+    exported: Callable[[], ExportedProgram] | None = None,
 ) -> Source:
     """What ``explain`` needs to name the first module at which a file leaves ``module``.
 
     ``model`` is a file that somebody exported from ``module``, which takes the ``inputs`` of its
     ``method`` by position. Where ``module`` wraps the user's own, ``paths`` gives for each of its
     module paths the one to show. Nothing runs until ``explain`` asks; it then calls the
-    module once, in the mode that it is in.
+    module once, in the mode that it is in. A failure in fp16 is simulated on the program that
+    ``exported`` gives, or else on a new export of ``module``.
     """
 
     def first_module() -> list[Finding]:
@@ -76,7 +81,16 @@ def source_of(
 
         return file_divergence(model, inputs, method, module, paths or {})
 
-    return Source(first_module)
+    def rounding() -> Iterator[Finding]:
+        import torch
+
+        from pytest_edgeconform.diagnosis.fp16.ranking import Ranking
+
+        tensors = tuple(map(torch.tensor, inputs))
+        program = exported() if exported else torch.export.export(module, tensors)
+        return Ranking(program, tensors, paths).findings()
+
+    return Source(first_module, rounding=rounding)
 
 
 def explain(
@@ -102,7 +116,8 @@ def explain(
         found = attempt("compare the shapes", shapes)
         found += attempt("find the stage and the node", case.locate)
         found += attempt("read the file for known causes", lambda: case.known_causes)
-        return case.weigh_rounding(found + attempt("audit fp16's range", case.audit))
+        found = case.weigh_rounding(found + attempt("audit fp16's range", case.audit))
+        return found + attempt("simulate fp16", partial(case.rounding, found))
 
 
 def range_causes(model: Model, inputs: Sequence[Array], method: str) -> Iterator[Finding]:
@@ -124,6 +139,8 @@ class _Mismatch:
     tolerances: Sequence[Tolerance]
     #: Whether something has shown that this is more than the rounding of fp16.
     _real_fault: bool = False
+    #: Whether something has shown that the file is wrong in fp32 too.
+    _in_fp32: bool = False
 
     def locate(self) -> Iterator[Finding]:
         model, ours = self.artifact.model, self.obtained
@@ -133,7 +150,8 @@ class _Mismatch:
             return
         sizes = self._compare(ours, self._precision).measurements
         parts = [m.value or 0 for m in sizes if m.metric == "part_error"]
-        self._real_fault = max(self._error(ours), *parts, 0) > _MAX_ROUNDING or bool(self._rules)
+        self._real_fault = max(self._error(ours), *parts, 0) > _MAX_ROUNDING
+        self._in_fp32 = bool(self._rules)
         if (cpu := self._on_cpu()) is None:
             message = "stage: conversion or runtime. Only its own runtime can evaluate this file"
             search = self.source and self.source.first_node
@@ -170,9 +188,17 @@ class _Mismatch:
                 twin() if twin else self.artifact.model, self.inputs, self.method
             )
 
+    def rounding(self, found: Sequence[Finding]) -> Iterable[Finding]:
+        """The simulation of fp16, unless the file is known to be wrong in any precision."""
+        ours = self._precision == "fp16" and not _quantized(self.artifact.model)
+        staged = any(finding.rule in (RUNTIME, OPAQUE, CONVERSION) for finding in found)
+        return (
+            self.source.rounding() if self.source and ours and staged and not self._in_fp32 else ()
+        )
+
     def weigh_rounding(self, found: list[Finding]) -> list[Finding]:
         """Say that it may be fp16's rounding, where nothing overflows and nothing rules it out."""
-        if self._real_fault or all(finding.rule != _IN_RANGE for finding in found):
+        if self._real_fault or self._in_fp32 or all(finding.rule != _IN_RANGE for finding in found):
             return found
         remedy = "if it passes in fp32, this is rounding: ship fp32, or declare a tolerance"
         doubt = "this may be no more than its rounding to fp16, which later layers magnify"
@@ -244,7 +270,7 @@ class _Mismatch:
         return tighter and self._error(cpu) >= self._error(self.obtained) / 2
 
     def _conversion(self, cpu: Outputs) -> Iterator[Finding]:
-        self._real_fault |= self._cpu_precision == "fp32" and not self._right(cpu, "fp16")
+        self._in_fp32 |= self._cpu_precision == "fp32" and not self._right(cpu, "fp16")
         stage = "conversion or quantization" if _quantized(self.artifact.model) else "conversion"
         message = f"stage: {stage}. The file is wrong on the CPU too ({_shown(self._error(cpu))})"
         remedy = "check that the reference is this model's, and what changed it before the export"
@@ -289,7 +315,7 @@ class _Mismatch:
             return self.source.first_node() if self.source and self.source.first_node else ()
         if (culprit := bisect(artifact.model, artifact.settings, self.inputs, self.method)) is None:
             return [NO_NODE]
-        self._real_fault |= culprit.precision == "fp32"
+        self._in_fp32 |= culprit.precision == "fp32"
         message = f"the first node that {artifact.backend.name} gets wrong is {_call(culprit.node)}"
         return [Finding(Kind.CAUSE, FIRST_NODE, message).at(culprit.node)]
 

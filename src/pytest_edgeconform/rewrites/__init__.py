@@ -7,6 +7,10 @@ from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op, rewrite_program
+from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
+from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
+from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream
+from pytest_edgeconform.rewrites.graph.fp16.sums import split_long_sums, split_sums_finely
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.integers import integers_as_floats, wrap_negative_indices
@@ -40,6 +44,7 @@ __all__ = [
     "add_zero_bias",
     "broadcast_padding_mask",
     "by_op",
+    "centre_attention",
     "centre_group_norm",
     "contiguous_outputs",
     "copy_weight_views",
@@ -62,8 +67,13 @@ __all__ = [
     "rewrite",
     "rewrite_program",
     "shift_softmax",
+    "shrink_masks",
+    "shrink_norms",
+    "shrink_residual_stream",
     "signed_pow",
+    "split_long_sums",
     "split_qkv",
+    "split_sums_finely",
     "unfuse_relu",
     "unit_rms_weight",
     "wrap_method",

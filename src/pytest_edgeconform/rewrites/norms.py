@@ -96,22 +96,33 @@ pad_layer_norm = replace_calls(
 )
 
 
-def _shrink(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows whose sums of squares fit fp16, and the factor, at most 1, that each was scaled by."""
-    limit = math.sqrt(_SUM_LIMIT / int(rows.shape[-1]))
-    factor = limit / rows.abs().amax(-1, keepdim=True).clamp(min=limit)
-    return rows * factor, factor
+def _shrink(rows: Tensor, axis: int = -1, divisor: int = 1) -> tuple[Tensor, Tensor]:
+    """Rows whose sums of squares fit fp16, and the factor, at most 1, that each was scaled by.
+
+    ``rows`` may have been divided by ``divisor`` already, and the factor then includes that.
+    """
+    limit = math.sqrt(_SUM_LIMIT / int(rows.shape[axis]))
+    factor = limit / rows.abs().amax(axis, keepdim=True).clamp(min=limit / divisor)
+    return rows * factor, factor if divisor == 1 else factor * (1 / divisor)
 
 
-def _inverse_rms(rows: Tensor, factor: Tensor, eps: float) -> Tensor:
-    return torch.rsqrt((rows * rows).mean(-1, keepdim=True) + factor * factor * eps)
+def _inverse_rms(rows: Tensor, factor: Tensor, eps: float, axis: int = -1) -> Tensor:
+    return torch.rsqrt((rows * rows).mean(axis, keepdim=True) + factor * factor * eps)
+
+
+def normalise_in_range(
+    rows: Tensor, eps: float, *, centre: bool, axis: int = -1, divisor: int = 1
+) -> Tensor:
+    """The layer norm of ``rows * divisor``, or without ``centre`` its RMS norm, safe for fp16."""
+    rows, factor = _shrink(rows, axis, divisor)
+    if centre:
+        rows = rows - rows.mean(axis, keepdim=True)
+    return rows * _inverse_rms(rows, factor, eps, axis)
 
 
 def _safe(norm: _Norm, centre: bool) -> Tensor:
-    rows, factor = _shrink(norm.input.flatten(-len(norm.normalized_shape)))
-    if centre:
-        rows = rows - rows.mean(-1, keepdim=True)
-    result = (rows * _inverse_rms(rows, factor, norm.eps)).reshape(norm.input.shape)
+    rows = norm.input.flatten(-len(norm.normalized_shape))
+    result = normalise_in_range(rows, norm.eps, centre=centre).reshape(norm.input.shape)
     result = result if norm.weight is None else result * norm.weight
     return result if norm.bias is None else result + norm.bias
 

@@ -156,7 +156,9 @@ def _in_file(build: Build, name: str, sample: str, precision: str) -> Iterator[F
     artifact, inputs = build.runs.artifact(name, precision), probes.inputs_of(build, name, sample)
     obtained, method = build.runs.shipped(name, sample, precision), artifact.graph().name
     program, module = build.variant.program(name), build.modules.rewritten(name)[1]
-    source = explain.source_of(module, artifact.model, inputs, method, probes.paths_of(build, name))
+    exported = partial(build.modules.exported, name) if program.prebuilt is None else None
+    paths = probes.paths_of(build, name)
+    source = explain.source_of(module, artifact.model, inputs, method, paths, exported)
     if program.prebuilt is None:
         source = replace(
             source,

@@ -30,7 +30,7 @@ class Graph:
     """
 
     def __init__(self, exported: ExportedProgram, paths: Mapping[str, str] | None = None) -> None:
-        self._program, self._paths = normalised(exported), paths or {}
+        self._program, self.paths = normalised(exported), paths or {}
         self.fx: fx.Graph = self._program.graph
         signature = self._program.graph_signature
         self._specs = {spec.arg.name: spec for spec in signature.input_specs}
@@ -80,7 +80,7 @@ class Graph:
     def module_of(self, node: fx.Node) -> str:
         """The path of the innermost module that made this call."""
         paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-        return self._paths.get(paths[-1], paths[-1]) if paths else ""
+        return self.paths.get(paths[-1], paths[-1]) if paths else ""
 
     def _covers(self, node: fx.Node) -> bool:
         path = f"{self.module_of(node)}." if self.within else ""
@@ -150,7 +150,9 @@ class Graph:
         def tensor(node: fx.Node) -> Any:
             value = self.value(node) if self.is_constant(node) else node.meta["val"]
             if isinstance(value, Tensor) and not self.is_constant(node):
-                value = blank(value, self._fakes)
+                # A view of any other tensor would ask the recorder's result for a version.
+                with torch.inference_mode():
+                    value = blank(value, self._fakes)
             return recorder.know(value, node) if isinstance(value, Tensor) else value
 
         given, named = fx.map_arg((args, kwargs), tensor)

@@ -1,0 +1,124 @@
+"""Splits long dot products into short ones, whose results are added in pairs.
+
+A kernel that keeps a running sum in fp16 rounds it after every term, so the error grows with the
+number of terms. Pieces that are added in pairs take the same multiplications and few roundings.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase, by_op
+from pytest_edgeconform.rewrites.graph.normal import aten
+
+#: The most terms that each of the two rewrites leaves in one sum.
+LONG, SHORT = 128, 16
+#: GPUs keep channels in fours, so a piece that ends elsewhere wastes part of a vector.
+_VECTOR = 4
+
+
+def _in_pairs(length: int, most: int, piece: Callable[[int, int], Tensor]) -> Tensor:
+    """The sum of ``piece(start, size)`` over ``range(length)``, with no size above ``most``."""
+    most -= most % _VECTOR if most > _VECTOR else 0
+
+    def over(starts: range) -> Tensor:
+        if len(starts) == 1:
+            return piece(starts[0], min(most, length - starts[0]))
+        # Neighbours tend to have one sign, so distant pieces meet first and cancel while small.
+        return over(starts[::2]) + over(starts[1::2])
+
+    return over(range(0, length, most))
+
+
+def _is_long(terms: Any, most: int, operand: Tensor) -> bool:
+    return isinstance(terms, int) and terms > most and operand.is_floating_point()
+
+
+def _linear(most: int, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if not _is_long(terms := input.shape[-1], most, input):
+        return NotImplemented
+
+    def piece(start: int, size: int) -> Tensor:
+        part, weights = (side.narrow(-1, start, size) for side in (input, weight))
+        return functional.linear(part, weights, None if start else bias)
+
+    return _in_pairs(terms, most, piece)
+
+
+def _matmul(most: int, left: Tensor, right: Tensor) -> Any:
+    if not _is_long(terms := left.shape[-1], most, left):
+        return NotImplemented
+    axis = max(0, right.dim() - 2)
+    return _in_pairs(terms, most, lambda *at: left.narrow(-1, *at) @ right.narrow(axis, *at))
+
+
+def _addmm(
+    most: int, bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Any:
+    if (alpha, beta) != (1, 1) or (product := _matmul(most, left, right)) is NotImplemented:
+        return NotImplemented
+    return product + bias
+
+
+def _convolution(
+    most: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Any:
+    """Split by input channels, and where a vector of those is still too long, by kernel rows."""
+    if transposed or groups != 1 or not _is_long(weight[0].numel(), most, input):
+        return NotImplemented
+    channels, rows = weight.shape[1:3]
+
+    def convolve(input: Tensor, weight: Tensor, start: int, padding: Sequence[int]) -> Any:
+        rest = stride, padding, dilation, False, output_padding, 1
+        return aten.convolution(input, weight, None if start else bias, *rest)
+
+    if channels > _VECTOR:
+
+        def some_channels(start: int, size: int) -> Any:
+            sides = input.narrow(1, start, size), weight.narrow(1, start, size)
+            return convolve(*sides, start, padding)
+
+        return _in_pairs(channels, max(_VECTOR, most // weight[0, 0].numel()), some_channels)
+    if rows <= _VECTOR or not isinstance(input.shape[2], int):
+        return NotImplemented
+    rank = weight.dim() - 2
+    margin, *others = [*padding] * (rank // len(padding))
+    padded = functional.pad(input, [0, 0] * (rank - 1) + [margin, margin]) if margin else input
+
+    def some_rows(start: int, size: int) -> Any:
+        height = padded.shape[2] - (rows - size) * dilation[0]
+        sides = padded.narrow(2, start * dilation[0], height), weight.narrow(2, start, size)
+        return convolve(*sides, start, [0, *others])
+
+    return _in_pairs(rows, max(1, most // weight[0, :, 0].numel()), some_rows)
+
+
+def _splitting(name: str, most: int) -> GraphRewrite:
+    functions: dict[Any, Callable[..., Any]] = {
+        aten.linear.default: _linear,
+        aten.addmm.default: _addmm,
+        aten.convolution.default: _convolution,
+        **dict.fromkeys((aten.matmul.default, aten.mm.default, aten.bmm.default), _matmul),
+    }
+    return GraphRewrite(
+        name,
+        f"in fp16 a running sum is rounded after each term, so sums are cut into {most} terms each",
+        by_op({op: partial(function, most) for op, function in functions.items()}),
+        phase=Phase.FORMS,
+    )
+
+
+split_long_sums = _splitting("split_long_sums", LONG)
+split_sums_finely = _splitting("split_sums_finely", SHORT)
