@@ -9,6 +9,7 @@ from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneratio
 
 import pytest_edgeconform as edge
 from pytest_edgeconform.rewrites import explicit_attention, fold_constants
+from pytest_edgeconform.sources.speech import SPEECH
 
 
 def log_mel(path, snapshot):
@@ -35,7 +36,7 @@ recipe = edge.Recipe(
     load=lambda folder: edge.from_pretrained(WhisperForConditionalGeneration, folder).model.encoder,
     rewrites=[explicit_attention, fold_constants],
     programs=[program],
-    samples={"speech": Path(__file__).parent / "data" / "speech.wav"},
+    samples={"speech": SPEECH},
     backends=[
         "webgpu",
         "xnnpack",

@@ -3,6 +3,7 @@
 The names below are imported on first use, so that pytest starts no slower where they are not.
 """
 
+import sys
 from importlib import import_module
 
 TYPE_CHECKING = False  # Not from typing, which the command's start-up would otherwise pay for.
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from pytest_edgeconform.conformance.known import KnownFailure as KnownFailure
     from pytest_edgeconform.params import Param as Param
     from pytest_edgeconform.params import Size as Size
+    from pytest_edgeconform.port.outcome import Port as Port
+    from pytest_edgeconform.port.outcome import PortFailed as PortFailed
+    from pytest_edgeconform.porting import port as port
     from pytest_edgeconform.recipes.build import Build as Build
     from pytest_edgeconform.recipes.recipe import Program as Program
     from pytest_edgeconform.recipes.recipe import Recipe as Recipe
@@ -26,11 +30,15 @@ if TYPE_CHECKING:
     from pytest_edgeconform.session.cases import Case as Case
     from pytest_edgeconform.session.options import add_backend_alias as add_backend_alias
     from pytest_edgeconform.sources.code import CodePin as CodePin
+    from pytest_edgeconform.sources.models import loader as loader
     from pytest_edgeconform.sources.photos import Photo as Photo
     from pytest_edgeconform.sources.photos import photo_folder as photo_folder
     from pytest_edgeconform.sources.photos import photos as photos
     from pytest_edgeconform.sources.pins import Pin as Pin
     from pytest_edgeconform.sources.pins import pin_for as pin_for
+    from pytest_edgeconform.sources.pretrained import load_pretrained as load_pretrained
+    from pytest_edgeconform.sources.stored import read_pin as read_pin
+    from pytest_edgeconform.sources.stored import read_samples as read_samples
     from pytest_edgeconform.sources.weights import from_pretrained as from_pretrained
     from pytest_edgeconform.sources.weights import load_weights as load_weights
     from pytest_edgeconform.suite import ConformanceSuite as ConformanceSuite
@@ -42,6 +50,11 @@ _EXPORTS = {
     "checks.metrics": ("Metric",),
     "checks.tolerance": ("Tolerance",),
     "params": ("Param", "Size"),
+    "port.outcome": ("Port", "PortFailed"),
+    "porting": ("port",),
+    "sources.models": ("loader",),
+    "sources.pretrained": ("load_pretrained",),
+    "sources.stored": ("read_pin", "read_samples"),
     "recipes.build": ("Build",),
     "sources.code": ("CodePin",),
     "sources.photos": ("Photo", "photo_folder", "photos"),
@@ -53,6 +66,17 @@ _EXPORTS = {
     "session.options": ("add_backend_alias",),
     "suite": ("ConformanceSuite",),
 }
+
+
+class _Package(type(sys)):  # type: ignore[misc]
+    """Keeps ``port`` the function. An import of the subpackage ``port`` would take that name."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "port" or not isinstance(value, type(sys)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

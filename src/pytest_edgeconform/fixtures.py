@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pytest_edgeconform.recipes.build import Build
     from pytest_edgeconform.recipes.runs import ProgramRunner
     from pytest_edgeconform.session.cases import Case
+    from pytest_edgeconform.session.settings import Options
 
 
 @pytest.hookimpl(wrapper=True)
@@ -33,6 +34,14 @@ def edge_case(request: pytest.FixtureRequest) -> Case:
     """The variant, program, sample and precision that this test is run for."""
     case: Case = request.param
     return case
+
+
+@pytest.fixture(scope="class")
+def edge_options(pytestconfig: pytest.Config) -> Options:
+    """The run's ``--edge-`` options, from the command line and the ini file."""
+    from pytest_edgeconform.session.settings import options_of
+
+    return options_of(pytestconfig)
 
 
 @pytest.fixture(scope="class")

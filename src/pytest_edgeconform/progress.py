@@ -22,6 +22,12 @@ def listening(listener: Callable[[str], None]) -> Iterator[None]:
         _listeners.remove(listener)
 
 
+def say(line: str) -> None:
+    """Tell the listener, if there is one, that a new part of the work begins."""
+    for listener in _listeners[-1:]:
+        listener(line)
+
+
 @contextmanager
 def step(title: str, since: float | None = None) -> Iterator[None]:
     """Mention ``title`` while the block runs. Whole lines suit a terminal and a CI log alike.
@@ -30,7 +36,7 @@ def step(title: str, since: float | None = None) -> Iterator[None]:
     """
     start, done = since or time.monotonic(), threading.Event()
 
-    def say(state: str) -> None:
+    def mention(state: str) -> None:
         # A step that has an inner one under way leaves the talking to it.
         for listener in _listeners[-1:] if _under_way[-1:] == [done] else ():
             listener(f"{title}: {state} {time.monotonic() - start:.0f} s")
@@ -38,10 +44,10 @@ def step(title: str, since: float | None = None) -> Iterator[None]:
     def tick() -> None:
         if done.wait(FIRST):
             return
-        say("running for")
+        mention("running for")
         while not done.wait(EVERY):
-            say("running for")
-        say("ended after")
+            mention("running for")
+        mention("ended after")
 
     ticker = threading.Thread(target=tick, daemon=True)
     _under_way.append(done)

@@ -14,7 +14,7 @@ from pytest_edgeconform.releases import staging
 from pytest_edgeconform.session import CASE, cases
 from pytest_edgeconform.session.cases import Case
 from pytest_edgeconform.session.release import stage_release
-from pytest_edgeconform.session.settings import options_of
+from pytest_edgeconform.session.settings import Options
 from pytest_edgeconform.session.snapshots import hold_manifest
 from pytest_edgeconform.session.suites import Stage
 
@@ -80,9 +80,9 @@ class ConformanceSuite:
 
     @_for(cases.runs)
     def test_shipped(
-        self, edge_case: Case, edge_build: Build, edge_require: Require, pytestconfig: pytest.Config
+        self, edge_case: Case, edge_build: Build, edge_require: Require, edge_options: Options
     ) -> None:
-        where, options = edge_case.run, options_of(pytestconfig)
+        where, options = edge_case.run, edge_options
         result = shipped.shipped(edge_build, *where)
         if options.report:
             result.pictures += shipped.pictures(edge_build, *where)
@@ -97,15 +97,15 @@ class ConformanceSuite:
 
     @_for(cases.goldens)
     def test_golden(
-        self, edge_case: Case, edge_build: Build, edge_require: Require, pytestconfig: pytest.Config
+        self, edge_case: Case, edge_build: Build, edge_require: Require, edge_options: Options
     ) -> None:
         name, sample, precision = edge_case.run
         if edge_case.golden:
             edge_require(goldens.external(edge_build, name, precision, edge_case.golden))
             return
-        folder = self._stored(pytestconfig) / "goldens" / edge_case.variant.upstream_name
+        folder = self._stored(edge_options) / "goldens" / edge_case.variant.upstream_name
         path = folder / name / f"{sample}.npz"
-        if options_of(pytestconfig).record_goldens:
+        if edge_options.record_goldens:
             goldens.record(edge_build, name, sample, path)
         edge_require(goldens.stored(edge_build, name, sample, precision, path))
 
@@ -131,10 +131,10 @@ class ConformanceSuite:
         edge_build: Build,
         edge_require: Require,
         snapshot: SnapshotAssertion,
-        pytestconfig: pytest.Config,
+        edge_options: Options,
     ) -> None:
         variant, result = edge_build.variant, edge_build.result("manifest")
-        path = self._stored(pytestconfig) / variant.backend.name / f"{variant.name}.json"
+        path = self._stored(edge_options) / variant.backend.name / f"{variant.name}.json"
         result.level = Level.STATIC
         hold_manifest(result, snapshot, edge_build, path)
         edge_require(result)
@@ -155,5 +155,5 @@ class ConformanceSuite:
         folder = tmp_path_factory.mktemp("release")
         stage_release(request.node, edge_build, folder, self, ConformanceSuite)
 
-    def _stored(self, config: pytest.Config) -> Path:
-        return Path(self.snapshots or options_of(config).root / "snapshots", self.recipe.name)
+    def _stored(self, options: Options) -> Path:
+        return Path(self.snapshots or options.root / "snapshots", self.recipe.name)

@@ -16,6 +16,7 @@ def parser() -> ArgumentParser:
     def command(name: str, summary: str, epilog: str | None = None) -> ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
 
+    _port(command("port", "take a PyTorch model to a file that conforms on a backend", _STATUS))
     inspect = command("inspect", "show a file's I/O, delegates and ops")
     inspect.add_argument("file", type=Path, metavar="FILE")
     _data(inspect)
@@ -62,6 +63,28 @@ def _settings(command: ArgumentParser) -> None:
     command.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the backend"
     )
+
+
+def _port(port: ArgumentParser) -> None:
+    add = port.add_argument
+    add("source", metavar="SOURCE", help="a hub name or folder, FILE.py:FUNCTION, or a .pt2")
+    add("--backend", required=True, help="the runtime that the file is for")
+    add("--precision", help="fp16 or fp32 (default: the backend's own)")
+    add("--out", required=True, metavar="DIR", help="for the release, the recipe and its snapshots")
+    _settings(port)
+    add("--input", action="append", help="a .npz; for a hub model also text, a photo or a .wav")
+    add("--size", metavar="HxW", help="of a hub model's images")
+    add("--length", type=int, metavar="N", help="the tokens that a hub model takes (default: 32)")
+    add("--seconds", type=float, metavar="S", help="the sound that a hub model takes (default: 2)")
+    add(
+        "--budget",
+        action="append",
+        default=[],
+        metavar="METRIC=LIMIT",
+        help="allow lossy rewrites, within this of upstream",
+    )
+    add("--name", help="of the recipe and its files (default: the model's)")
+    add("--force", action="store_true", help="replace files in DIR that were edited")
 
 
 def _check(check: ArgumentParser) -> None:

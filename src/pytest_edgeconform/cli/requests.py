@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,9 +92,7 @@ def _of_models(args: Namespace, settings: dict[str, str]) -> list[Entry]:
             goldens=goldens,
             original=original,
             uncompared=args.uncompared or (),
-            tolerances=[
-                _tolerance(*one) for one in pairs(args.tolerance or (), "--tolerance").items()
-            ],
+            tolerances=tolerances(args.tolerance or (), "--tolerance"),
             nonfinite=args.nonfinite or (),
             quantized=bool(args.quantized),
             repeat=args.repeat is not False,
@@ -118,10 +117,15 @@ def _original(source: str) -> Original:
         return models.load(source)
 
 
-def _tolerance(metric: str, limit: str) -> Tolerance:
+def tolerances(given: Sequence[str], option: str) -> list[Tolerance]:
+    """The tolerance for each ``METRIC=LIMIT`` that was given with ``option``."""
+    return [_tolerance(metric, limit, option) for metric, limit in pairs(given, option).items()]
+
+
+def _tolerance(metric: str, limit: str, option: str) -> Tolerance:
     from pytest_edgeconform.checks.tolerance import Tolerance
 
     try:
         return Tolerance(metric, float(limit), "given on the command line")
     except ValueError:
-        raise UsageError(f"--tolerance {metric}={limit}: the limit is not a number") from None
+        raise UsageError(f"{option} {metric}={limit}: the limit is not a number") from None

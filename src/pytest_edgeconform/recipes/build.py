@@ -1,9 +1,10 @@
 """One variant on its way from upstream to loaded files."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pytest_edgeconform.checks.findings import Result
 from pytest_edgeconform.recipes.files import Files
@@ -12,9 +13,7 @@ from pytest_edgeconform.recipes.runs import ProgramRunner, Runs
 from pytest_edgeconform.recipes.steps import Workplace, result_for
 from pytest_edgeconform.recipes.upstream import Upstream
 from pytest_edgeconform.recipes.variant import Variant
-
-if TYPE_CHECKING:
-    pass
+from pytest_edgeconform.rewrites import Rewrite
 
 
 class Build:
@@ -23,15 +22,27 @@ class Build:
     ``upstream`` is the untouched model, ``modules`` its rewritten and exported copies, ``files``
     the lowered programs, and ``runs`` those files in their runtime. Programs and samples are named
     as in the recipe. ``close`` ends every process that the build started.
+
+    ``alike`` are builds of the same variant with other rewrites, which must outlive this one. What
+    they load and export is not done again.
     """
 
-    def __init__(self, variant: Variant, workplace: Workplace | None = None) -> None:
+    def __init__(
+        self, variant: Variant, workplace: Workplace | None = None, alike: Sequence[Build] = ()
+    ) -> None:
         self.variant, self.workplace = variant, workplace or Workplace()
         self._exits = ExitStack()
         self.scratch = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="edge")))
-        self.upstream = Upstream(variant, self.workplace, self.scratch)
-        self._exits.callback(self.upstream.close)
-        self.modules = Modules(variant, self.upstream)
+        same = [other for other in alike if _boundary(other.variant) == _boundary(variant)]
+        if same:
+            self.upstream: Upstream = same[0].upstream
+        else:
+            base = alike[0].upstream if alike else None
+            self.upstream = Upstream(variant, self.workplace, self.scratch, base)
+            self._exits.callback(self.upstream.close)
+        self.modules: Modules = Modules(variant, self.upstream)
+        for other in [one for one in same if _on_modules(one.variant) == _on_modules(variant)][:1]:
+            self.modules.share_export(other.modules)
         self.files = Files(self.modules, self.workplace, self.scratch)
         self.runs = Runs(self.files)
         self._exits.callback(self.files.close)
@@ -40,7 +51,7 @@ class Build:
             # From here on the variant's programs are complete. A failure is raised again where a
             # check needs the program's inputs.
             with suppress(Exception):
-                self.upstream.program(name)
+                variant.complete(self.upstream.program(name))
 
     def close(self) -> None:
         self._exits.close()
@@ -51,6 +62,11 @@ class Build:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def with_rewrites(self, rewrites: Sequence[Rewrite], alike: Sequence[Build] = ()) -> Build:
+        """A new build that has ``rewrites`` in place of the recipe's. Close it before this one."""
+        variant = replace(self.variant, recipe=replace(self.variant.recipe, rewrites=rewrites))
+        return Build(variant, self.workplace, [self, *alike])
+
     def runner(self, name: str, precision: str = "") -> ProgramRunner:
         """The file of the program ``name``, loaded at ``precision`` (default: the first)."""
         return self.runs.runner(name, precision)
@@ -58,3 +74,11 @@ class Build:
     def result(self, check: str, name: str | None = None, case: str = "") -> Result:
         """An empty result about the program ``name``, for a check of your own to fill."""
         return result_for(self.variant, check, name, case)
+
+
+def _boundary(variant: Variant) -> list[bool]:
+    return [variant.narrows(program) for program in variant.programs.values()]
+
+
+def _on_modules(variant: Variant) -> list[list[Rewrite]]:
+    return [variant.module_rewrites(program) for program in variant.programs.values()]

@@ -36,7 +36,7 @@ class Functions:
     def load(self) -> torch.nn.Module:
         snapshot = self._sources["snapshot"]
         load = (self.variant.standin or self.variant.recipe).load
-        with _seeded():
+        with seeded():
             model = self.call(load, snapshot) if snapshot else self.call(load)
         if not isinstance(model, torch.nn.Module):
             raise UsageError(f"load returned {type(model).__name__}, expected an nn.Module")
@@ -78,7 +78,7 @@ class Functions:
 
 
 @contextmanager
-def _seeded() -> Iterator[None]:
+def seeded() -> Iterator[None]:
     """Make a model that has no stored weights the same in every process and run."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:

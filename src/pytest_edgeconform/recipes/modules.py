@@ -10,7 +10,7 @@ import torch
 from pytest_edgeconform import progress
 from pytest_edgeconform.recipes import tensors
 from pytest_edgeconform.recipes.lowering import export
-from pytest_edgeconform.recipes.once import once
+from pytest_edgeconform.recipes.once import once, share
 from pytest_edgeconform.recipes.rewriting import rewritten
 from pytest_edgeconform.recipes.staged import Staged
 from pytest_edgeconform.recipes.steps import blocking
@@ -30,6 +30,11 @@ class Modules:
     def __init__(self, variant: Variant, upstream: Upstream) -> None:
         self.variant, self.upstream = variant, upstream
         self._alone: tuple[Sequence[Rewrite], torch.nn.Module] | None = None
+
+    def share_export(self, other: Modules) -> None:
+        """Do nothing again that ``other`` does, which differs in its graph rewrites alone."""
+        steps = self.rewritten, self.eager, self.eager_in_float64, self.traced, self.traced_module
+        share(other, self, *steps, self.graph, self.through)
 
     @once
     def rewritten(self, name: str) -> tuple[torch.nn.Module, tensors.Flat]:

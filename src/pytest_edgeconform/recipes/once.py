@@ -26,3 +26,9 @@ def once[F: Callable[..., Any]](method: F) -> F:
         return value
 
     return cast("F", remembering)
+
+
+def share(source: object, other: object, *methods: Callable[..., Any]) -> None:
+    """Give two objects one memory for these methods, which must do the same for both."""
+    for name in (f"_once_{method.__name__}" for method in methods):
+        vars(other)[name] = vars(source).setdefault(name, {})

@@ -44,10 +44,14 @@ class Upstream:
     """``scratch`` is a folder that outlives this object. ``close`` ends the reference's process.
 
     Outputs and tables come from a process in which no rewrite has ever run. ``model`` is a second
-    load, in this process, from which the rewritten copies are made.
+    load, in this process, from which the rewritten copies are made. Both are those of ``base``
+    where there is one, whose variant may differ in its rewrites alone.
     """
 
-    def __init__(self, variant: Variant, workplace: Workplace, scratch: Path) -> None:
+    def __init__(
+        self, variant: Variant, workplace: Workplace, scratch: Path, base: Upstream | None = None
+    ) -> None:
+        self._base = base
         self.variant, self._workplace, self._scratch = variant, workplace, scratch
         self._exits = ExitStack()
         self._answers: dict[tuple[str, str], Future[dict[str, Array]]] = {}
@@ -58,6 +62,8 @@ class Upstream:
     @once
     def sources(self) -> dict[str, Path | None]:
         """The verified ``snapshot`` and ``code`` folders."""
+        if self._base:
+            return self._base.sources()
         variant, pin, code = self.variant, self.variant.pin, self.variant.code
         folders, cache = self._workplace.folders, self._workplace.cache.root
         try:
@@ -87,6 +93,8 @@ class Upstream:
     @once
     def model(self) -> torch.nn.Module:
         """Upstream as ``load`` gives it. Run it or copy it, and do not edit it."""
+        if self._base:
+            return self._base.model()
         functions, load = self.functions(), (self.variant.standin or self.variant.recipe).load
         with self._pristine().loads.only(load):
             return functions.load()
@@ -101,6 +109,8 @@ class Upstream:
 
     @once
     def _process(self) -> ReferenceProcess:
+        if self._base:
+            return self._base._process()
         # One load follows the other, because ``load`` may write files.
         self.model()
         log, timeout = self._scratch / "reference.log", self._workplace.timeout

@@ -1,13 +1,15 @@
 """What a release records about itself, and what is sent to the process that publishes it."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from pytest_edgeconform.checks.findings import Result
-from pytest_edgeconform.errors import FormatError
+from pytest_edgeconform.errors import EdgeError, FormatError
 
 FORMAT_VERSION = 1
 RECIPE, VALIDATION = "recipe.json", "validation.json"
@@ -72,6 +74,27 @@ class Release(msgspec.Struct, frozen=True):
     manifest: dict[str, Any]
     versions: dict[str, str]
     files: dict[str, Staged]
+
+
+def validation_of(
+    release: Release, results: Sequence[Result], *, validated: bool, recorded: bool
+) -> Validation:
+    """The record of a release's checks. Raises if one of them ran other bytes than are staged."""
+    for result in results:
+        file = result.subject.rpartition("/")[2]
+        staged = release.files.get(file)
+        if result.sha256 and staged and result.sha256 != staged.listed.sha256:
+            raise EdgeError(f"{result.check} checked other bytes than those of {file}")
+    return Validation(
+        validated=validated,
+        suite=release.suite,
+        backend=release.backend,
+        variant=release.variant,
+        caveats=release.caveats,
+        recorded=recorded,
+        results=[replace(result, pictures=[]) for result in results],
+        runtime_versions=list(dict.fromkeys(r.version for r in results if r.version)),
+    )
 
 
 def read_contents(folder: Path) -> Contents | None:

@@ -19,6 +19,12 @@ class Unmatched(RewriteError):
     """A rewrite matched nothing."""
 
 
+class Inapplicable(RewriteError):
+    """The graph rewrite named ``rewrite`` met a case that it cannot do."""
+
+    rewrite = ""
+
+
 @dataclass(frozen=True)
 class Rewrite:
     """``change`` edits the model that it is given and returns the number of places it changed.
@@ -45,6 +51,10 @@ class Rewrite:
     def only(self, *programs: str) -> Self:
         """The same rewrite for these programs of a recipe alone."""
         return replace(self, programs=programs)
+
+    def with_budget(self, *budget: Tolerance) -> Self:
+        """The same rewrite as a lossy one, which must stay within these tolerances."""
+        return replace(self, budget=budget)
 
     def apply(self, model: Module) -> int:
         count = self.change(model)

@@ -1,7 +1,6 @@
 """Gathers every test's results in the controlling process, then reports and releases."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import msgspec
 import pytest
 
 from pytest_edgeconform.errors import EdgeError
-from pytest_edgeconform.releases.records import Validation
+from pytest_edgeconform.releases.records import validation_of
 from pytest_edgeconform.report import terminal
 from pytest_edgeconform.report.files import write_reports
 from pytest_edgeconform.report.run import Record, Run
@@ -91,21 +90,7 @@ class Collector:
                 f"{lacking[0]}; --edge-export-only writes the files unchecked"
             )
         results = [record.result for record in self.run.records if record.test in required]
-        for result in results:
-            file = result.subject.rpartition("/")[2]
-            staged = release.files.get(file)
-            if result.sha256 and staged and result.sha256 != staged.listed.sha256:
-                raise EdgeError(f"{result.check} checked other bytes than those of {file}")
-        validation = Validation(
-            validated=validated,
-            suite=release.suite,
-            backend=release.backend,
-            variant=release.variant,
-            caveats=release.caveats,
-            recorded=release.recorded,
-            results=[replace(result, pictures=[]) for result in results],
-            runtime_versions=list(dict.fromkeys(r.version for r in results if r.version)),
-        )
+        validation = validation_of(release, results, validated=validated, recorded=release.recorded)
         command = shlex.join(["pytest", *map(str, self.config.invocation_params.args)])
         folder = Path(self.options.out or "", *pair)
         publish(

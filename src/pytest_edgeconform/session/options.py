@@ -23,6 +23,7 @@ OPTIONS = (
     ("record-goldens", "flag", "", "store upstream's outputs as the declared goldens"),
     ("ablate", "flag", "", "lower without each rewrite in turn, and report what breaks"),
     ("audit", "flag", "", "check on each sample that every value stays in fp16's range"),
+    ("no-search", "flag", "", "do not look for the rewrites that would mend a failing suite"),
     ("reproducer", "text", "DIR", "save a case that replays each numeric failure"),
     ("report", "text", "FILE.html", "write a self-contained HTML report"),
     ("markdown", "text", "FILE.md", "append a Markdown summary, as to $GITHUB_STEP_SUMMARY"),

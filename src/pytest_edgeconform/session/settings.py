@@ -1,7 +1,7 @@
 """The options of one run, parsed and checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,32 +14,35 @@ from pytest_edgeconform.params import Param, pairs
 from pytest_edgeconform.session.options import chosen, dest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
+    """Each default is what a run with no option has."""
+
     #: The project's root folder.
     root: Path
     #: The backends asked for by name; empty for none, or for ``all`` alone.
-    backends: tuple[str, ...]
+    backends: tuple[str, ...] = ()
     #: Whether each recipe's own backends run.
-    all_backends: bool
-    params: Mapping[str, str]
-    settings: Mapping[str, str]
-    folders: Mapping[str, Path]
-    standin: bool
-    require: Level | None
-    out: Path | None
-    export_only: bool
-    replace_validated: bool
-    cache: Path | None
-    cache_limit: int
-    timeout: float
-    reproducible: bool
-    record_goldens: bool
-    ablate: bool
-    audit: bool
-    reproducer: Path | None
-    report: Path | None
-    markdown: Path | None
+    all_backends: bool = True
+    params: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    folders: Mapping[str, Path] = field(default_factory=dict)
+    standin: bool = False
+    require: Level | None = None
+    out: Path | None = None
+    export_only: bool = False
+    replace_validated: bool = False
+    cache: Path | None = None
+    cache_limit: int = 10 * 2**30
+    timeout: float = 3600
+    reproducible: bool = False
+    record_goldens: bool = False
+    ablate: bool = False
+    audit: bool = False
+    no_search: bool = False
+    reproducer: Path | None = None
+    report: Path | None = None
+    markdown: Path | None = None
 
     @property
     def reporting(self) -> bool:
@@ -111,12 +114,13 @@ def _parse(config: pytest.Config) -> Options:
         export_only="export-only" in found,
         replace_validated="replace-validated" in found,
         cache=path("cache"),
-        cache_limit=int(number("cache-limit", 10) * 2**30),
-        timeout=number("timeout", 3600),
+        cache_limit=int(number("cache-limit", Options.cache_limit >> 30) * 2**30),
+        timeout=number("timeout", Options.timeout),
         reproducible="reproducible" in found,
         record_goldens="record-goldens" in found,
         ablate="ablate" in found,
         audit="audit" in found,
+        no_search="no-search" in found,
         reproducer=path("reproducer"),
         report=path("report"),
         markdown=path("markdown"),

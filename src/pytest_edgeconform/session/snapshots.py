@@ -18,9 +18,18 @@ from pytest_edgeconform.releases import toolchain
 from pytest_edgeconform.releases.manifest import manifest
 
 
+def recorded_manifest(build: Build) -> str:
+    """The text that ``--snapshot-update`` stores for the build."""
+    return str(JSONSnapshotExtension().serialize(_with_toolchain(build)))
+
+
+def _with_toolchain(build: Build) -> dict[str, Any]:
+    return manifest(build) | {toolchain.KEY: toolchain.recorded_with(build)}
+
+
 def hold_manifest(result: Result, snapshot: SnapshotAssertion, build: Build, path: Path) -> None:
     """Add to ``result`` how the build differs from the manifest at ``path``."""
-    ours = manifest(build) | {toolchain.KEY: toolchain.recorded_with(build)}
+    ours = _with_toolchain(build)
     if not snapshot.update_snapshots:
         # A stored manifest that is missing or damaged shows in the comparison.
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):

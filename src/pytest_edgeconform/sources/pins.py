@@ -14,11 +14,11 @@ from pytest_edgeconform.sources import hub
 from pytest_edgeconform.sources.hashing import verify
 from pytest_edgeconform.sources.licences import Card, allows, contradicts
 
-_CARD = "README.md"
+CARD = "README.md"
 #: What ``pin_for`` pins: configuration, tokenizers, chat templates and safetensors weights.
-_LOADED = (".json", ".safetensors", ".txt", ".model", ".spm", ".tiktoken", ".codes", ".jinja")
+LOADED = (".json", ".safetensors", ".txt", ".model", ".spm", ".tiktoken", ".codes", ".jinja")
 #: The weights, whole or in shards, that it pins in a folder with no safetensors.
-_PICKLED = ("pytorch_model*.bin", "diffusion_pytorch_model*.bin")
+PICKLED = ("pytorch_model*.bin", "diffusion_pytorch_model*.bin")
 
 
 class LicenceRefused(EdgeError):
@@ -98,9 +98,9 @@ class Pin:
 
     def _card(self, local: Path | None) -> Card:
         try:
-            return Card.read(self._file(_CARD, local))
+            return Card.read(self._file(CARD, local))
         except Unavailable as error:
-            if local is not None or hub.lacks(self.repo, self.revision, _CARD, error.__cause__):
+            if local is not None or hub.lacks(self.repo, self.revision, CARD, error.__cause__):
                 return Card()
             # Offline, a declared licence stands for files that were downloaded without their card.
             if self.licence is not None and self._cached():
@@ -137,22 +137,22 @@ def pin_for(repo: str, revision: str = "main") -> Pin:
 
     Subfolders and every shard are included. ``revision`` is a branch, a tag or a commit.
     """
-    wanted = [f"*{suffix}" for suffix in _LOADED]
+    wanted = [f"*{suffix}" for suffix in LOADED]
     root = _snapshot(repo, revision, wanted)
-    files = [path for path in root.rglob("*") if path.suffix in _LOADED and path.is_file()]
+    files = [path for path in root.rglob("*") if path.suffix in LOADED and path.is_file()]
     safe = {path.parent for path in files if path.suffix == ".safetensors"}
     pickled: list[Path] = []
     if rest := {root, *(path.parent for path in files)} - safe:
         places = [Path(glob.escape(str(folder.relative_to(root)))) for folder in rest]
-        more = [(place / name).as_posix() for place in places for name in _PICKLED]
+        more = [(place / name).as_posix() for place in places for name in PICKLED]
         _snapshot(repo, root.name, wanted + more)
-        pickled = [path for folder in rest for name in _PICKLED for path in folder.glob(name)]
+        pickled = [path for folder in rest for name in PICKLED for path in folder.glob(name)]
     if not safe and not pickled:
         raise UsageError(
             f"{repo} has no safetensors weights and no pytorch_model.bin; write its pin by hand"
         )
     hashes = {p.relative_to(root).as_posix(): sha256_of(p) for p in sorted(files + pickled)}
-    card = Card.read(root / _CARD) if (root / _CARD).exists() else Card()
+    card = Card.read(root / CARD) if (root / CARD).exists() else Card()
     return Pin(repo, root.name, hashes, card.named)
 
 
@@ -161,6 +161,6 @@ def _snapshot(repo: str, revision: str, patterns: list[str]) -> Path:
     download = hub.client().snapshot_download
     try:
         with progress.step(f"downloading {repo}"):
-            return Path(download(repo, revision=revision, allow_patterns=[_CARD, *patterns]))
+            return Path(download(repo, revision=revision, allow_patterns=[CARD, *patterns]))
     except Exception as error:
         raise Unavailable(f"cannot get {repo} from the hub {hub.explain(error, repo)}") from error

@@ -1,6 +1,7 @@
 """A transformers or timm model from the hub or a folder, with samples that fit a file."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from pytest_edgeconform import progress, signatures
 from pytest_edgeconform.errors import Unavailable, UsageError
 from pytest_edgeconform.formats.binding import io_names
 from pytest_edgeconform.formats.graph import Graph, Tensor
+from pytest_edgeconform.sources import hub
 from pytest_edgeconform.sources.calls import Call
 from pytest_edgeconform.sources.original import Original
 from pytest_edgeconform.sources.photos import photos
@@ -25,24 +27,39 @@ if TYPE_CHECKING:
 _SIZES = ((1, 16, 224), (2, 24, 224))
 #: The arguments that follow a model's main input, in the order in which exporters take them.
 _FOLLOWERS = ("attention_mask", "token_type_ids", "pixel_mask", "position_ids")
+#: Weights that many checkpoints leave out, because only training reads them.
+_TRAINING_ONLY = ("*masked_spec_embed",)
+#: transformers downloads and imports a kernel that a configuration names by its repo.
+_HUB_KERNEL = re.compile(r'_implementation\w*": (?:\{[^}]*)?"([^"]*/[^"]*)"')
 
 
 def load(source: str) -> Original:
     """The library's own class for the repo. No code from the repo is ever run."""
     folder = Path(source).expanduser()
-    try:
-        with progress.step(f"loading {source}"):
-            model = _model(str(folder) if folder.is_dir() else source, folder.is_dir())
-    except ModuleNotFoundError as error:
-        raise Unavailable(f"{source} needs {error.name}: pip install {error.name}") from None
+    with progress.step(f"loading {source}"):
+        model = load_pretrained(folder if folder.is_dir() else source)
     return Original(model, partial(_calls, model), len(_SIZES), leading=True)
 
 
-def _model(source: str, local: bool) -> Any:
-    from huggingface_hub import hf_hub_download
+def load_pretrained(source: str | Path) -> Any:
+    """A transformers or timm model in float32, from its folder or its name on the hub.
 
-    file = Path(source, "config.json") if local else Path(hf_hub_download(source, "config.json"))
-    config = json.loads(file.read_bytes())
+    It is of the library's own class that its configuration names. No code from the repo is ever
+    run, a checkpoint is read as tensors alone, and a missing weight is an error.
+    """
+    try:
+        return _model(str(source), Path(source).is_dir()).eval()
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{source} needs {error.name}: pip install {error.name}") from None
+
+
+def _model(source: str, local: bool) -> Any:
+    file = Path(source, "config.json")
+    if local and not file.exists():
+        raise UsageError("the model has no config.json, so it is none of transformers or timm")
+    text = (file if local else Path(hub.client().hf_hub_download(source, file.name))).read_bytes()
+    if kernel := _HUB_KERNEL.search(json.dumps(config := json.loads(text))):
+        raise UsageError(f"config.json asks for the code at {kernel[1]}, which is never run")
     if "pretrained_cfg" in config:
         import timm
 
@@ -50,10 +67,14 @@ def _model(source: str, local: bool) -> Any:
     import transformers
 
     name = (config.get("architectures") or ["AutoModel"])[0]
-    if not hasattr(transformers, name):
-        raise UsageError(f"transformers has no {name}; load {source} in a FILE.py:FUNCTION")
+    cls = getattr(transformers, name, None)
+    if not hasattr(cls, "from_pretrained"):
+        raise UsageError(
+            f"transformers has no {name}, and a repo's own code is never run; "
+            "load the model in a FILE.py:FUNCTION"
+        )
     options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
-    return from_pretrained(getattr(transformers, name), Path(source), unexpected=["*"], **options)
+    return from_pretrained(cls, Path(source), missing=_TRAINING_ONLY, unexpected=["*"], **options)
 
 
 def _calls(model: Any, graph: Graph) -> list[Call]:

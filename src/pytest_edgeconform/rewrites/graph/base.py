@@ -8,7 +8,7 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.nn import Module
 
-from pytest_edgeconform.rewrites.base import Rewrite, RewriteError, Unmatched
+from pytest_edgeconform.rewrites.base import Inapplicable, Rewrite, RewriteError, Unmatched
 from pytest_edgeconform.rewrites.graph.graph import Graph
 
 #: Rewrites that still match after this many passes over the list are undoing each other.
@@ -72,8 +72,11 @@ class GraphRewrite(Rewrite):
         graph.within = self.modules
         try:
             count = self.change(graph)
-        except RewriteError as error:
-            raise RewriteError(f"rewrite {self.name} cannot be applied: {error}") from error
+        except Exception as error:
+            cause = error if isinstance(error, RewriteError) else f"{type(error).__name__}: {error}"
+            failure = Inapplicable(f"rewrite {self.name} cannot be applied: {cause}")
+            failure.rewrite = self.name
+            raise failure from error
         finally:
             graph.within = ()
         if count:

@@ -1,6 +1,6 @@
 """Chooses from the library the graph rewrites that a model needs on a backend."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -33,11 +33,15 @@ def in_order[R: Rewrite](chosen: Iterable[R]) -> list[R]:
 
 
 def plan(
-    graph: Graph, backend: Backend, settings: Settings, given: Sequence[GraphRewrite] = ()
+    graph: Graph,
+    backend: Backend,
+    settings: Settings,
+    given: Sequence[GraphRewrite] = (),
+    without: Collection[str] = (),
 ) -> list[Cure]:
     """The exact rewrites that ``graph`` is predicted to need besides ``given``.
 
-    Nothing is lowered, and the graph is left as it is.
+    Nothing is lowered, and the graph is left as it is. ``without`` names rewrites not to use.
     """
     profile = backend.load_profile(settings)
 
@@ -60,7 +64,7 @@ def plan(
     candidates = list(given)
     for rewrite in library():
         needs = [need for need in rewrite.needs if backend.name in need.backends and holds(need)]
-        if needs and rewrite.exact and rewrite.name not in {one.name for one in given}:
+        if needs and rewrite.exact and rewrite.name not in {*without, *(r.name for r in given)}:
             candidates.append(replace(rewrite, change=partial(if_needed, rewrite, needs)))
     list(applying(graph.copy(), in_order(candidates)))
     return [found[one.name] for one in in_order(cure.rewrite for cure in found.values())]
