@@ -6,13 +6,27 @@ from pytest_edgeconform.rewrites.broadcasts import flatten_constant_operand
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
+from pytest_edgeconform.rewrites.graph.attention import attention_as_products
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op, rewrite_program
+from pytest_edgeconform.rewrites.graph.constants import store_constants
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
 from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream
 from pytest_edgeconform.rewrites.graph.fp16.sums import split_long_sums, split_sums_finely
+from pytest_edgeconform.rewrites.graph.gathers import (
+    gathers_as_lookups,
+    gathers_as_products,
+    gathers_as_slices,
+)
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.integers import integer_math_as_floats, masks_as_floats
+from pytest_edgeconform.rewrites.graph.narrowing import narrow_to_int32
+from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.scans import cumsum_as_product
+from pytest_edgeconform.rewrites.graph.scatters import explicit_scatters
+from pytest_edgeconform.rewrites.graph.sorting import explicit_sorting
+from pytest_edgeconform.rewrites.graph.tables import split_large_tables
 from pytest_edgeconform.rewrites.integers import integers_as_floats, wrap_negative_indices
 from pytest_edgeconform.rewrites.layout import contiguous_outputs
 from pytest_edgeconform.rewrites.names import rebind
@@ -42,6 +56,7 @@ __all__ = [
     "RewriteError",
     "Scope",
     "add_zero_bias",
+    "attention_as_products",
     "broadcast_padding_mask",
     "by_op",
     "centre_attention",
@@ -49,16 +64,25 @@ __all__ = [
     "contiguous_outputs",
     "copy_weight_views",
     "count_dims_from_the_end",
+    "cumsum_as_product",
     "expand_addmm",
     "explicit_attention",
+    "explicit_scatters",
+    "explicit_sorting",
     "flatten_constant_operand",
     "flatten_layer_norm",
     "fold_constants",
     "fold_layer_scale",
     "fp16_safe_norm",
     "freeze",
+    "gathers_as_lookups",
+    "gathers_as_products",
+    "gathers_as_slices",
+    "integer_math_as_floats",
     "integers_as_floats",
     "is_constant",
+    "masks_as_floats",
+    "narrow_to_int32",
     "pad_layer_norm",
     "rebind",
     "replace_calls",
@@ -66,14 +90,17 @@ __all__ = [
     "resize_by_matmul",
     "rewrite",
     "rewrite_program",
+    "separate_outputs",
     "shift_softmax",
     "shrink_masks",
     "shrink_norms",
     "shrink_residual_stream",
     "signed_pow",
+    "split_large_tables",
     "split_long_sums",
     "split_qkv",
     "split_sums_finely",
+    "store_constants",
     "unfuse_relu",
     "unit_rms_weight",
     "wrap_method",

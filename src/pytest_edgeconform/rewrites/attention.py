@@ -30,8 +30,8 @@ def _attend(
     if dropout_p:
         raise scope.refuse("the attention has dropout, which is random")
     if enable_gqa:
-        key, value = (_repeat_heads(each, query.shape[-3]) for each in (key, value))
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-2, -1)
+        key, value = (repeat_heads(each, query.shape[-3]) for each in (key, value))
+    scores = attention_scores(query, key, scale)
     if is_causal:
         if attn_mask is not None:
             raise scope.refuse("the attention is causal and also has a mask")
@@ -47,12 +47,23 @@ def _attend(
     if not tracing() and (peak := scores.abs().max()) > -_HIDDEN / 4:
         raise scope.refuse(f"a score of {peak:.3g} is too large for a mask that fits fp16")
     visible = mask.to(scores.dtype)
-    attended = (scores + (visible - 1.0) * -_HIDDEN).softmax(-1) @ value
+    attended = (scores + hiding(visible)).softmax(-1) @ value
     # Torch gives zeros for a query that sees no key.
     return attended if is_causal else attended * visible.amax(-1, keepdim=True)
 
 
-def _repeat_heads(tensor: Tensor, heads: int) -> Tensor:
+def attention_scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
+    """The scores before any mask. The query is scaled first, which keeps them in fp16's range."""
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    return (query if scale == 1 else query * scale) @ key.transpose(-2, -1)
+
+
+def hiding(visible: Tensor) -> Tensor:
+    """What to add to the scores, given 1 for each key that is seen and 0 for each that is not."""
+    return (visible - 1.0) * -_HIDDEN
+
+
+def repeat_heads(tensor: Tensor, heads: int) -> Tensor:
     """``repeat_interleave`` over the heads, with no tensor of a higher rank."""
     *batch, own, length, size = tensor.shape
     return torch.cat([tensor] * int(heads // own), -2).reshape(*batch, heads, length, size)

@@ -1,0 +1,59 @@
+"""Rewrites of ops that walk along a row: running sums, ``topk`` and ``sort``."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.nn import functional
+
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, by_op
+from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, WEBGPU, any_call, is_fixed
+
+#: A longer row is summed in blocks of this many, which bounds the work for each element.
+_BLOCK = 64
+
+
+def _running(rows: Tensor) -> Tensor:
+    """The running sums along the last dimension, of a tensor of rank 3."""
+    _, count, length = rows.shape
+    if length <= 2 * _BLOCK:
+        return rows @ torch.ones(length, length, dtype=rows.dtype).triu()
+    blocks = -(-length // _BLOCK)
+    padded = functional.pad(rows, (0, -length % _BLOCK)) if length % _BLOCK else rows
+    within = _running(padded.reshape(1, count * blocks, _BLOCK))
+    totals = _running(within[..., -1:].reshape(1, count, blocks))
+    earlier = functional.pad(totals[..., :-1], (1, 0)).reshape(1, count * blocks, 1)
+    sums = (within + earlier).reshape(1, count, blocks * _BLOCK)
+    return sums[..., :length] if length % _BLOCK else sums
+
+
+def _cumsum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    x = x.to(dtype or x.dtype)
+    if not x.is_floating_point() or not x.dim() or not is_fixed(x.shape[dim]):
+        return NotImplemented
+    last = dim % x.dim() == x.dim() - 1
+    rows = x if last else x.transpose(dim, -1)
+    sums = _running(rows.reshape(1, -1, rows.shape[-1])).reshape(rows.shape)
+    return sums if last else sums.transpose(dim, -1)
+
+
+def _along_the_batch(node: fx.Node) -> bool:
+    value, dim = node.meta["val"], node.args[1]
+    return bool(value.dim() and dim % value.dim() == 0)
+
+
+cumsum_as_product = GraphRewrite(
+    "cumsum_as_product",
+    "the WebGPU runtime has no cumsum, and LiteRT's GPU accelerator may take the wrong axis",
+    by_op({aten.cumsum.default: _cumsum}),
+    needs=[
+        Need(WEBGPU, "the runtime has no cumsum"),
+        Need(
+            LITERT_GPU,
+            "the GPU gets a running sum along the first dimension wrong",
+            ["litert.wrong-axis"],
+            any_call(_along_the_batch, aten.cumsum.default),
+        ),
+    ],
+)
