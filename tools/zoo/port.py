@@ -18,7 +18,7 @@ from tools.zoo.models import Model
 
 def warm(backend: Backend) -> None:
     """Do the imports that every model shares, so that each fork starts with them done."""
-    importlib.import_module("pytest_edgeconform.port")
+    importlib.import_module("pytest_edgeconform.porting")
     backend.load_lowerer().preload(backend.settings())
     torch.export.export(torch.nn.Linear(4, 4), (torch.ones(1, 4),)).run_decompositions()
 
