@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from pytest_edgeconform.errors import EdgeError
+from pytest_edgeconform.names import harmless
 from pytest_edgeconform.releases.records import validation_of
 from pytest_edgeconform.report import terminal
 from pytest_edgeconform.report.files import write_reports
@@ -35,6 +36,7 @@ class Collector:
         self._offers: dict[tuple[str, str], Offer] = {}
         self._passed: set[str] = set()
         self._not_passed: set[str] = set()
+        self._advice: dict[str, list[str]] = {}
         self._problems: list[str] = []
         #: The files and classes that could not be collected, whose tests a release may need.
         self.uncollected: list[str] = []
@@ -46,6 +48,8 @@ class Collector:
         self._records += [(message.order, record) for record in records_of(report, sent)]
         if variant := message.variant:
             self._variants[variant["suite"], variant["backend"]] = variant
+        if message.advice:
+            self._advice[message.advice[0]] = message.advice
         if offer := message.release:
             self._offers[offer.release.suite, offer.release.backend] = offer
             # pytest keeps every report, and this part may hold whole files.
@@ -100,5 +104,6 @@ class Collector:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("edgeconform")
-        for line in (*terminal.lines(self.run), *self._problems):
+        advice = (line for _, lines in sorted(self._advice.items()) for line in ("", *lines))
+        for line in (*terminal.lines(self.run), *self._problems, *map(harmless, advice)):
             terminalreporter.line(line)

@@ -23,3 +23,5 @@ class Message(msgspec.Struct, frozen=True):
     #: With a variant's first report: the part of its manifest that the recipe declares.
     variant: dict[str, Any] | None = None
     release: Offer | None = None
+    #: With a failing variant's last report: the lines that say which rewrites would pass.
+    advice: list[str] = []

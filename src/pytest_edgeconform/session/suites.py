@@ -21,8 +21,10 @@ from pytest_edgeconform.recipes.steps import Workplace
 from pytest_edgeconform.recipes.variant import Variant, targets
 from pytest_edgeconform.releases.publish import require_replaceable
 from pytest_edgeconform.session import CASE, cases
+from pytest_edgeconform.session.advice import advice
 from pytest_edgeconform.session.announcer import announce_progress
 from pytest_edgeconform.session.cases import Case
+from pytest_edgeconform.session.results import sent
 from pytest_edgeconform.session.settings import options_of
 from pytest_edgeconform.session.skipped import doubt
 from pytest_edgeconform.session.unused import unused_options
@@ -72,6 +74,8 @@ class Suites:
         self._to_lower: dict[Variant, dict[str, None]] = {}
         self._to_expect: dict[Variant, dict[str, None]] = {}
         self._files: dict[Recipe, set[Path]] = {}
+        #: For each variant that has failed a standard test, the instance of that test's suite.
+        self._instances: dict[Variant, object] = {}
         self._skipped: dict[Path, str] = {}
         self._unprepared: list[Any] = []
         self._build: Build | None = None
@@ -244,6 +248,17 @@ class Suites:
         self._freeze()
         _stop_torch_trace()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        """After a variant's last test, while its build is alive, look for what would mend it."""
+        build, following = self._build, nextitem and case_of(nextitem)
+        if not build or not case_of(item) or (following and following.variant is build.variant):
+            return
+        failed = self._verdicts.failures.pop(build.variant, ())
+        suite = self._instances.get(build.variant)
+        if failed and suite and (lines := advice(self.config, suite, build, failed)):
+            sent(item)["advice"] = lines
+
     def _freeze(self) -> None:
         """The first test may be a stranger, so our tests' session fixtures are set up early."""
         items, self._unprepared = self._unprepared, []
@@ -288,6 +303,8 @@ class Suites:
         with message_alone(call):
             report = yield
         if case := case_of(item):
+            if report.failed and _stage(item) is not Stage.CUSTOM:
+                self._instances[case.variant] = getattr(item, "instance", None)
             self._verdicts.conclude(item, case, call, report, _stage(item) is Stage.RELEASE)
         return report
 

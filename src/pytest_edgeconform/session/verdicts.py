@@ -45,6 +45,8 @@ class Verdicts:
         #: again, as the same object, in every test that needs the step.
         self._failed: dict[BaseException, str] = {}
         self._introductions: dict[Variant, dict[str, Any]] = {}
+        #: The results that have failed the tests of each variant. No known failure is one.
+        self.failures: dict[Variant, list[Result]] = {}
 
     def introduce(self, variant: Variant) -> None:
         """Describe a variant for its first report. This raises if one of its choices is wrong."""
@@ -82,6 +84,8 @@ class Verdicts:
             report.outcome, report.longrepr = "failed", "\n".join([text, *lines]).strip()
         if report.failed and error is not None:
             self._failed[error] = item.nodeid
+        if report.failed:
+            self.failures.setdefault(variant, []).append(_deciding(item, own, error))
         if "results" not in message and not (is_release and report.passed):
             record(item, own)
 
