@@ -150,7 +150,7 @@ def failure(best: Attempt, attempts: Sequence[Attempt], set_aside: Mapping[str, 
     for attempt in attempts:
         listed = ", ".join(rewrite.name for rewrite in attempt.rewrites) or "no rewrite"
         rules = ", ".join(dict.fromkeys(fault.rule for fault in attempt.faults))
-        ending = f"leaves {rules}" if rules else "passes the samples so far"
+        ending = f"leaves {rules}" if rules else "could not be judged"
         nearest = ", as above" * (attempt is best and len(attempts) > 1)
         lines += [f"  {listed}", f"    {ending}{nearest}"]
     lines += [f"  {name} was not used: {why}" for name, why in set_aside.items()]

@@ -104,6 +104,9 @@ def find(source: Source, inputs: Any, sizes: processors.Sizes) -> Subject:
             subject.add(UNSEEN, call)
         while len(subject.unseen) < 2 and subject.add_variation():
             pass
+        # A processor may give every sample the same mask, which would then go untried.
+        if others and any(_same_in_all(name, [*calls, *others]) for name in others[0].kwargs):
+            subject.add_variation()
     return subject
 
 
@@ -118,6 +121,11 @@ def _pretrained(
             found = ([], []) if has_tensors else processors.samples(model, folder, sizes, raw)
     calls, others = ([Call((), sample) for sample in side] for side in found)
     return Subject(source, pretrained.load_pretrained, pin, model), calls, others
+
+
+def _same_in_all(name: str, calls: Sequence[Call]) -> bool:
+    first, *rest = (call.kwargs[name] for call in calls)
+    return isinstance(first, torch.Tensor) and all(torch.equal(first, other) for other in rest)
 
 
 def _is_archive(given: object) -> bool:

@@ -31,6 +31,8 @@ class Build:
         self, variant: Variant, workplace: Workplace | None = None, alike: Sequence[Build] = ()
     ) -> None:
         self.variant, self.workplace = variant, workplace or Workplace()
+        #: Whether a file's wrong numbers are diagnosed, which can take minutes.
+        self.explains = True
         self._exits = ExitStack()
         self.scratch = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="edge")))
         same = [other for other in alike if _boundary(other.variant) == _boundary(variant)]

@@ -69,7 +69,7 @@ def _file_causes(build: Build, name: str, sample: str, precision: str) -> list[F
             yield Finding(Kind.CAUSE, "cause.sample", f"as diagnosed on {first}:")
         yield from causes.of_file(build, name, first, precision)
 
-    return attempt("find the stage", diagnose)
+    return attempt("find the stage", diagnose) if build.explains else []
 
 
 def pictures(build: Build, name: str, sample: str, precision: str) -> Sequence[Picture]:
