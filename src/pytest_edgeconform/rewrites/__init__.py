@@ -20,6 +20,20 @@ from pytest_edgeconform.rewrites.graph.gathers import (
 )
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.integers import integer_math_as_floats, masks_as_floats
+from pytest_edgeconform.rewrites.graph.layers.broadcasts import (
+    expand_by_cat,
+    raise_rank,
+    spell_out_expand,
+)
+from pytest_edgeconform.rewrites.graph.layers.matmuls import regroup_matmul
+from pytest_edgeconform.rewrites.graph.layers.norms import unfuse_l2_norm, write_out_norms
+from pytest_edgeconform.rewrites.graph.layers.pads import write_out_pads
+from pytest_edgeconform.rewrites.graph.layers.ranks import lower_rank
+from pytest_edgeconform.rewrites.graph.layers.reductions import (
+    reduce_last_axis,
+    write_out_log_softmax,
+    write_out_statistics,
+)
 from pytest_edgeconform.rewrites.graph.narrowing import narrow_to_int32
 from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
@@ -66,6 +80,7 @@ __all__ = [
     "count_dims_from_the_end",
     "cumsum_as_product",
     "expand_addmm",
+    "expand_by_cat",
     "explicit_attention",
     "explicit_scatters",
     "explicit_sorting",
@@ -81,10 +96,14 @@ __all__ = [
     "integer_math_as_floats",
     "integers_as_floats",
     "is_constant",
+    "lower_rank",
     "masks_as_floats",
     "narrow_to_int32",
     "pad_layer_norm",
+    "raise_rank",
     "rebind",
+    "reduce_last_axis",
+    "regroup_matmul",
     "replace_calls",
     "require_fired",
     "resize_by_matmul",
@@ -96,14 +115,20 @@ __all__ = [
     "shrink_norms",
     "shrink_residual_stream",
     "signed_pow",
+    "spell_out_expand",
     "split_large_tables",
     "split_long_sums",
     "split_qkv",
     "split_sums_finely",
     "store_constants",
+    "unfuse_l2_norm",
     "unfuse_relu",
     "unit_rms_weight",
     "wrap_method",
     "wrap_negative_indices",
+    "write_out_log_softmax",
+    "write_out_norms",
+    "write_out_pads",
+    "write_out_statistics",
     "zero_stuff_conv_transpose",
 ]

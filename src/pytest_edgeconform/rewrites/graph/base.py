@@ -41,6 +41,8 @@ class Need:
     rules: Sequence[str] = ()
     #: Whether this graph needs it. ``None`` leaves that to a finding of one of ``rules``.
     when: Callable[[Graph], bool] | None = lambda graph: True
+    #: The first series of the runtime that does without it, where no rule says so.
+    before: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pytest_edgeconform import rewrites
+from pytest_edgeconform import rewrites, versions
 from pytest_edgeconform.backends.base import Backend, Settings
 from pytest_edgeconform.checks.findings import Finding
 from pytest_edgeconform.profiles.rule import VersionedProfile
@@ -46,9 +46,11 @@ def plan(
     profile = backend.load_profile(settings)
 
     def holds(need: Need) -> bool:
-        if not need.rules or not isinstance(profile, VersionedProfile):
+        if not isinstance(profile, VersionedProfile):
             return True
-        return any(map(profile.edition.holds, need.rules))
+        if need.before and versions.order(profile.edition.series) >= versions.order(need.before):
+            return False
+        return not need.rules or any(map(profile.edition.holds, need.rules))
 
     found: dict[str, Cure] = {}
 
