@@ -1,7 +1,7 @@
 """A rule, and a profile: the rules of one runtime at one version."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Model, Node
@@ -52,6 +52,8 @@ class VersionedProfile:
     version: str
     #: Where one rule hides the next, this must itself leave out those that do not hold.
     search: Callable[[Model, Edition], Iterable[Finding]]
+    #: The rules that do not hold for the build or the provider, whatever the edition says.
+    absent: Collection[str] = field(default=(), kw_only=True)
 
     @property
     def edition(self) -> Edition:
@@ -71,6 +73,10 @@ class VersionedProfile:
     def title(self) -> str:
         basis = ", read and not run" if self.edition.basis == "read" else ""
         return f"{self.name} {self.edition.series}{basis}"
+
+    def holds(self, rule: str) -> bool:
+        """Whether this version of the runtime has that fault, or that case of it."""
+        return self.edition.holds(rule) and rule not in self.absent
 
     def findings(self, model: Model) -> list[Finding]:
         return [f for f in self.search(model, self.edition) if self.edition.holds(f.rule)]

@@ -39,6 +39,38 @@ from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.graph.scans import cumsum_as_product
 from pytest_edgeconform.rewrites.graph.scatters import explicit_scatters
+from pytest_edgeconform.rewrites.graph.silent.axes import (
+    avoid_misread_axes,
+    expand_steep_leaky_relu,
+    match_matmul_batches,
+)
+from pytest_edgeconform.rewrites.graph.silent.constant_operands import align_constant_operands
+from pytest_edgeconform.rewrites.graph.silent.convolutions import (
+    pad_conv_channels,
+    regroup_convolutions,
+)
+from pytest_edgeconform.rewrites.graph.silent.dynamic import (
+    follow_dynamic_sizes,
+    level_dynamic_joins,
+)
+from pytest_edgeconform.rewrites.graph.silent.lowering import (
+    row_major_boundary,
+    separate_scalar_types,
+    store_weight_views,
+    unfuse_activations,
+)
+from pytest_edgeconform.rewrites.graph.silent.merges import copy_merged_outputs, keep_ops_apart
+from pytest_edgeconform.rewrites.graph.silent.norms import (
+    centre_groups,
+    complete_layer_norms,
+    weigh_rms_norms,
+)
+from pytest_edgeconform.rewrites.graph.silent.values import (
+    exact_floor_division,
+    keep_pooled_infinities,
+    power_of_magnitude,
+    subtract_softmax_maximum,
+)
 from pytest_edgeconform.rewrites.graph.sorting import explicit_sorting
 from pytest_edgeconform.rewrites.graph.tables import split_large_tables
 from pytest_edgeconform.rewrites.integers import integers_as_floats, wrap_negative_indices
@@ -70,17 +102,24 @@ __all__ = [
     "RewriteError",
     "Scope",
     "add_zero_bias",
+    "align_constant_operands",
     "attention_as_products",
+    "avoid_misread_axes",
     "broadcast_padding_mask",
     "by_op",
     "centre_attention",
     "centre_group_norm",
+    "centre_groups",
+    "complete_layer_norms",
     "contiguous_outputs",
+    "copy_merged_outputs",
     "copy_weight_views",
     "count_dims_from_the_end",
     "cumsum_as_product",
+    "exact_floor_division",
     "expand_addmm",
     "expand_by_cat",
+    "expand_steep_leaky_relu",
     "explicit_attention",
     "explicit_scatters",
     "explicit_sorting",
@@ -88,6 +127,7 @@ __all__ = [
     "flatten_layer_norm",
     "fold_constants",
     "fold_layer_scale",
+    "follow_dynamic_sizes",
     "fp16_safe_norm",
     "freeze",
     "gathers_as_lookups",
@@ -96,20 +136,29 @@ __all__ = [
     "integer_math_as_floats",
     "integers_as_floats",
     "is_constant",
+    "keep_ops_apart",
+    "keep_pooled_infinities",
+    "level_dynamic_joins",
     "lower_rank",
     "masks_as_floats",
+    "match_matmul_batches",
     "narrow_to_int32",
+    "pad_conv_channels",
     "pad_layer_norm",
+    "power_of_magnitude",
     "raise_rank",
     "rebind",
     "reduce_last_axis",
+    "regroup_convolutions",
     "regroup_matmul",
     "replace_calls",
     "require_fired",
     "resize_by_matmul",
     "rewrite",
     "rewrite_program",
+    "row_major_boundary",
     "separate_outputs",
+    "separate_scalar_types",
     "shift_softmax",
     "shrink_masks",
     "shrink_norms",
@@ -121,9 +170,13 @@ __all__ = [
     "split_qkv",
     "split_sums_finely",
     "store_constants",
+    "store_weight_views",
+    "subtract_softmax_maximum",
+    "unfuse_activations",
     "unfuse_l2_norm",
     "unfuse_relu",
     "unit_rms_weight",
+    "weigh_rms_norms",
     "wrap_method",
     "wrap_negative_indices",
     "write_out_log_softmax",

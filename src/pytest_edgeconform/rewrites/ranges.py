@@ -21,7 +21,12 @@ def _pow(scope: Scope, input: Any, exponent: Any) -> Any:
         raise scope.refuse(f"a power of {input.dtype} to {exponent.dtype} changes the dtype")
     if not tracing() and not (input.isfinite().all() and exponent.isfinite().all()):
         raise scope.refuse("a power has an operand that is NaN or infinite")
-    power, negative = exponent.to(input.dtype), (input < 0.0).to(input.dtype)
+    return signed_power(input, exponent.to(input.dtype))
+
+
+def signed_power(input: Tensor, power: Tensor) -> Tensor:
+    """``input ** power``, with no base that is negative and no 0 to the power 0."""
+    negative = (input < 0.0).to(input.dtype)
     # Adding 1 to the base of a zeroth power changes nothing, and avoids 0 to the 0.
     size = (input.abs() + (power == 0.0).to(input.dtype)).pow(power)
     odd = (power - (power * 0.5).round() * 2.0).abs()
@@ -50,9 +55,13 @@ def _shifted(
     if not (input.dim() and input.numel()):
         return NotImplemented
     values = input if dtype is None else input.to(dtype)
+    return function(below_zero(values, dim), dim)
+
+
+def below_zero(values: Tensor, dim: int) -> Tensor:
+    """Each line along ``dim`` less its maximum, which changes no softmax."""
     # The WebGPU runtime finds a maximum over the last dimension only.
-    top = values.movedim(dim, -1).amax(-1, keepdim=True).movedim(-1, dim)
-    return function(values - top, dim)
+    return values - values.movedim(dim, -1).amax(-1, keepdim=True).movedim(-1, dim)
 
 
 shift_softmax = replace_calls(
@@ -74,9 +83,13 @@ def _centred(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Tensor:
+    return functional.group_norm(centred_groups(input, num_groups), num_groups, weight, bias, eps)
+
+
+def centred_groups(input: Tensor, num_groups: int) -> Tensor:
+    """Each group of channels less its mean, which changes no group norm."""
     groups = input.reshape(input.shape[0], num_groups, -1)
-    centred = (groups - groups.mean(-1, keepdim=True)).reshape(input.shape)
-    return functional.group_norm(centred, num_groups, weight, bias, eps)
+    return (groups - groups.mean(-1, keepdim=True)).reshape(input.shape)
 
 
 centre_group_norm = replace_calls(

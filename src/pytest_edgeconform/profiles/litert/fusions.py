@@ -18,9 +18,11 @@ _PADDING = rule(Kind.WRONG, "merged-padding", "pad by concatenating a constant")
 _AVERAGE = replace(_PADDING, remedy="write the pool as a depthwise convolution")
 _WIDENED = rule(Kind.WRONG, "merged-broadcast", "give the layer as many channels as the constant")
 _SCALED = rule(Kind.WRONG, "merged-scale", "fold the factors into the convolution's weights")
+_SUMMED = rule(Kind.WRONG, "merged-sum", "put an op between the two", "keep_ops_apart")
 _COPY = rule(Kind.WRONG, "single-input", "leave the op out")
 
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+_REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 _COPIES = ("SLICE", "STRIDED_SLICE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "CONCATENATION")
 _NEVER_NEGATIVE = ("ABS", "EXP", "LOGISTIC", "RELU", "RELU6", "SOFTMAX", "SQRT", "SQUARE")
 _KEEP_SIGNS = (*_POOLS, *_COPIES, "PAD", "RESHAPE", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE")
@@ -35,6 +37,10 @@ def findings(call: Call) -> Iterator[Finding]:
         return
     if call.node.op in ("PAD", "PADV2"):
         yield from _padding(call, readers[0])
+    elif _is_sum(call) and readers[0].node.op in _REDUCTIONS:
+        yield from _lost(call, readers[0])
+        if readers[0].node.op not in ("SUM", "MEAN"):
+            yield _SUMMED.at(call.node, f"is merged with the {readers[0].node.op} after it")
     elif _merges(call, readers[0]):
         yield from _lost(call, readers[0])
         scaling = call if _is_affine(call) else readers[0]
@@ -71,6 +77,12 @@ def _is_affine(call: Call) -> bool:
     """An addition or a product with one number for each channel, or one for all."""
     constants = [tensor for tensor in call.inputs if tensor and tensor.constant]
     return call.node.op in ("ADD", "MUL") and [math.prod(sizes(c)[:-1]) for c in constants] == [1]
+
+
+def _is_sum(call: Call) -> bool:
+    """A reduction takes in the two operands of such an ADD, as if it were a sum itself."""
+    shapes = list(map(sizes, call.computed))
+    return call.node.op == "ADD" and shapes == [call.result] * 2 and not call.activation
 
 
 def _is_layer(call: Call) -> bool:

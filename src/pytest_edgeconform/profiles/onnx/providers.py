@@ -40,12 +40,13 @@ class ProviderProfile(VersionedProfile):
 
 
 def native(version: str, provider: str) -> ProviderProfile:
+    own = editions.nearest(PROVIDERS, provider)
+
     def search(model: Model, edition: Edition) -> Iterator[Finding]:
-        own = editions.nearest(PROVIDERS, provider)
         yield from shape_size.findings(model, edition)
         yield from gpu.findings(model, edition.facts, {"absent": own.absent, **own.facts})
 
-    return ProviderProfile(rules.TITLE, rules.FAMILY, version, search, provider)
+    return ProviderProfile(rules.TITLE, rules.FAMILY, version, search, provider, absent=own.absent)
 
 
 def web(settings: Mapping[str, Any]) -> VersionedProfile:
@@ -56,7 +57,8 @@ def web(settings: Mapping[str, Any]) -> VersionedProfile:
         yield from gpu.findings(model, web_core(edition), edition.facts[settings["build"]])
 
     name = f"ONNX Runtime Web ({settings['build']}) profile"
-    return VersionedProfile(name, WEB, settings["version"], search)
+    absent = editions.nearest(WEB, settings["version"]).facts[settings["build"]]["absent"]
+    return VersionedProfile(name, WEB, settings["version"], search, absent=absent)
 
 
 def web_core(edition: Edition) -> rules.Core:

@@ -6,6 +6,7 @@ resizes as soon as the first is marked, and fails if the other still has its old
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
@@ -71,6 +72,7 @@ def _walk(
     marked = {tensor: _Passes(0, 0) for tensor in payload.inputs if tensor in varying}
     producers = {tensor: node for node in payload.nodes for tensor in node.outputs}
     for node in payload.nodes:
+        grows = cat_grows and not _taken_apart(node, payload)
         results = [t for t in node.outputs if t in varying and t.dtype != "symint"]
         read = [t for t in node.inputs[: _JOINS.get(node.op)] if t in marked]
         triggers = [t for t in read if node.op not in _LED or t is node.inputs[0]]
@@ -80,7 +82,7 @@ def _walk(
         elif (gate := _fused_gate(node, producers)) in marked:
             marked |= dict.fromkeys(results, marked[gate])
         elif triggers:
-            if node.op == _CAT and not cat_grows and node.inputs[0] in marked:
+            if node.op == _CAT and not grows and node.inputs[0] in marked:
                 read = read[:1]  # The other sizes of the result are those of the first operand.
             early = min(triggers, key=lambda tensor: marked[tensor].first)
             late = max(read, key=lambda tensor: marked[tensor].last)
@@ -89,9 +91,27 @@ def _walk(
             if node.op in _JOINS and first < ready:
                 yield node, (early, late)
                 last = first
-            elif not cat_grows:
+            elif not grows:
                 first = last
             marked |= dict.fromkeys(results, _Passes(first + 1, last + 1))
+
+
+def _taken_apart(node: Node, payload: Graph) -> bool:
+    """Whether it is a concatenation that is only cut up again at its seams, by fixed bounds.
+
+    Its operands then have fixed sizes along its dimension.
+    """
+    if node.op != _CAT:
+        return False
+    rank = len(dims(node.outputs[0]))
+    axis = int(node.args[1]) % rank
+    seams = accumulate((dims(tensor)[axis] for tensor in node.args[0]), initial=0)
+    cuts = {
+        (int(reader.args[1]) % rank, *reader.args[2:4]) if reader.op == _SLICE else None
+        for reader in payload.nodes
+        if node.outputs[0] in reader.inputs
+    }
+    return cuts == {(axis, *bounds) for bounds in pairwise(seams)}
 
 
 def _fused_gate(node: Node, producers: Mapping[Tensor, Node]) -> Tensor | None:

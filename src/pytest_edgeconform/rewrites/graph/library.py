@@ -50,7 +50,7 @@ def plan(
             return True
         if need.before and versions.order(profile.edition.series) >= versions.order(need.before):
             return False
-        return not need.rules or any(map(profile.edition.holds, need.rules))
+        return not need.rules or any(map(profile.holds, need.rules))
 
     found: dict[str, Cure] = {}
 
@@ -83,7 +83,9 @@ def cures(findings: Iterable[Finding], backend: Backend) -> list[Cure]:
 
 def _meant_for(finding: Finding, backend: Backend) -> Iterator[Rewrite]:
     for rewrite in library():
-        if any(backend.name in n.backends and finding.rule in n.rules for n in rewrite.needs):
+        cases = (rule for n in rewrite.needs if backend.name in n.backends for rule in n.rules)
+        # A finding has the id of its rule, and not that of the case.
+        if finding.rule in (case.partition("/")[0] for case in cases):
             yield rewrite
     if finding.rewrite:
         yield getattr(rewrites, finding.rewrite)

@@ -39,7 +39,7 @@ def _borrowed(graph: Graph) -> Iterator[tuple[int, fx.Node]]:
             seen.add(origin)
 
 
-def _anew(x: Tensor, dtype: torch.dtype) -> Tensor:
+def anew(x: Tensor, dtype: torch.dtype) -> Tensor:
     """A copy that no converter sees through."""
     value = x if x.is_floating_point() else x.float()
     return _as_type(value.relu() - value.neg().relu(), dtype)
@@ -68,7 +68,7 @@ def _separate(graph: Graph) -> int:
             new = graph.emit(graph.output, _tied, origin, dtype, data)
         else:
             # From the last copy, since a converter would merge equal ones.
-            new = graph.emit(graph.output, _anew, latest.get(origin, origin), dtype)
+            new = graph.emit(graph.output, anew, latest.get(origin, origin), dtype)
         results[position] = latest[origin] = new
     graph.output.args = (tuple(results),)
     return len(borrowed)
