@@ -28,7 +28,8 @@ def standard_checks(suite: object, options: Options, build: Build) -> Iterator[C
         for case in () if listing in _RECORDS else listing(build.variant, options):
             run = _bound(test, suite, case, build, options)
             rewrite = case.rewrite.name if case.rewrite else ""
-            yield Check(test.__name__.removeprefix("test_"), *case.run, rewrite, run)
+            name = test.__name__.removeprefix("test_")
+            yield Check(name, case.program, case.sample, case.precision, rewrite, run)
 
 
 def _bound(

@@ -171,7 +171,7 @@ def _photo(model: Any, folder: Path, sizes: Sizes, path: str | Path | None, turn
 def _timm_photo(model: Any, name: str, sizes: Sizes, path: str | Path | None, turn: int) -> Sample:
     import timm.data
 
-    config = timm.data.resolve_data_config(model=model)  # type: ignore[attr-defined]
+    config = timm.data.resolve_data_config(model=model)  # type: ignore[attr-defined, no-untyped-call]
     if sizes.image:
         config |= {"input_size": (3, *sizes.image), "crop_pct": 1.0}
     transform: Any = timm.data.create_transform(**config)  # type: ignore[attr-defined]
