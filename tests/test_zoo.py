@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from pytest_edgeconform import backends
-from tools.zoo import page, recheck, records, stock, sweep
+from tools.zoo import page, port, recheck, records, stock, sweep
 from tools.zoo.models import Model, models
 from tools.zoo.records import Record
 
@@ -85,3 +85,19 @@ def test_the_page_counts_what_was_tried_and_names_what_went_wrong():
     assert "| lstm | core | no / yes (1) |" in text
     assert "lstm (1.50)" in text
     assert "- gpt2 on `webgpu`" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        ("distilbert", "webgpu"),
+        pytest.param("llama", "litert-gpu", marks=pytest.mark.gpu),
+        pytest.param("gpt2", "onnx-webgpu", marks=pytest.mark.gpu),
+    ],
+)
+def test_port_cures_a_model_that_stock_export_gets_wrong(tmp_path, name, backend):
+    model, chosen = models()[name], backends.get(backend)
+    file = port.make(model, chosen, tmp_path)
+    assert recheck.fault(file, model, chosen, tmp_path / "unseen.npz") == ""
+    assert port.rewrites(file)
+    assert recheck.multiply_adds(file, model) <= 1.25
