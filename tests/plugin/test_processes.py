@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,19 @@ def test_workers_build_once_and_release_the_whole(project, monkeypatch):
     assert (project.release / "net.onnx").exists()
     assert len(project.read("validation.json")["results"]) == run.parseoutcomes()["passed"] - 1
     run.stdout.fnmatch_lines(["toy/net.onnx on onnx 1.*"])
+
+
+def test_a_fork_does_not_keep_the_values_of_a_call_that_has_returned(tmp_path):
+    """torch loses track of a tensor that is kept so while it traces, and the lowering fails."""
+    from pytest_edgeconform.recipes.forked import Forked
+
+    def call():
+        value = set()
+        time.sleep(0.5)  # The thread that watches the fork looks at this frame meanwhile.
+        return weakref.ref(value)
+
+    def work():
+        (tmp_path / "kept").write_text(str(call()() is not None))
+
+    Forked("a call", work, tmp_path / "fork", timeout=600).wait()
+    assert (tmp_path / "kept").read_text() == "False"

@@ -142,16 +142,30 @@ def _end_with(parent: int) -> None:
     moving = time.monotonic()
     while os.getppid() == parent:
         time.sleep(0.2)
-        frames = sys._current_frames()
-        frame = frames[threading.main_thread().ident or 0]
-        waits = frame.f_code is threading.Condition.wait.__code__
-        if not (waits and len(frames) == 2 and frame.f_locals["timeout"] is None):
+        if not _waits_alone():
             moving = time.monotonic()
         elif time.monotonic() - moving > _STUCK_SECONDS:
-            traceback.print_stack(frame, limit=6)
+            traceback.print_stack(sys._current_frames()[_main_thread()], limit=6)
             print(
                 "This waits for a thread that was started before the process was forked, and so "
                 "is gone. Start the thread or the pool in the function that uses it."
             )
             break
     os.killpg(0, signal.SIGKILL)
+
+
+def _waits_alone() -> bool:
+    """Whether the main thread waits with no timeout, and no thread is left that could wake it.
+
+    No frame may outlive this call. A frame that is held keeps its tensors alive, and torch then
+    loses track of some while it traces: they become constants with no values.
+    """
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # This frame would hold itself, and so all the others.
+    frame = frames[_main_thread()]
+    waits = frame.f_code is threading.Condition.wait.__code__
+    return waits and len(frames) == 1 and frame.f_locals["timeout"] is None
+
+
+def _main_thread() -> int:
+    return threading.main_thread().ident or 0
