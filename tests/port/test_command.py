@@ -2,6 +2,7 @@
 
 import ast
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -108,9 +109,19 @@ def test_a_pt2_takes_the_users_own_inputs(pytester):
     assert pytester.inline_run(done.recipe).ret == 0
 
 
+def test_a_pt2_may_have_keywords_and_constants():
+    model, inputs = runpy.run_path("models.py")["two"]()
+    torch.export.save(torch.export.export(model, (inputs.pop("x"),), inputs), "two.pt2")
+    edge.port("two.pt2", "onnx", out="out")
+    release = json.loads(Path("out/two/onnx/recipe.json").read_text())
+    assert release["programs"]["two"]["inputs"] == ["x: float32[2,8]", "y: float32[2,8]"]
+
+
 def test_a_folder_of_transformers_is_pinned(edgeconform, pytester):
     bert(pytester.path / "bert")
-    assert edgeconform(*PORT, "bert", "--length=8") == 0, edgeconform.out + edgeconform.err
+    assert edgeconform(*PORT, "bert", "--length=8", f"--name={'long_' * 9}") == 0, (
+        edgeconform.out + edgeconform.err
+    )
     assert "the licence of the weights is none" in edgeconform.out
     assert pytester.inline_run("out").ret == 0
 
@@ -119,6 +130,7 @@ def test_a_folder_of_transformers_is_pinned(edgeconform, pytester):
     ("arguments", "message"),
     [
         (["models.py"], "name the function"),
+        (["./absent"], "it is no folder"),
         (["models.py:tow"], "did you mean 'two'?"),
         (["models.py:unfit"], "the model does not run on sample1"),
         (["models.py:two", "--input=words"], "needs a processor"),

@@ -72,6 +72,18 @@ def test_a_rewrite_that_is_wrong_or_raises_is_set_aside(searched, function, why)
     assert why in search.set_aside["bad"]
 
 
+def test_a_prediction_that_does_harm_is_not_used(searched):
+    programs = [Program("part", module=lambda model: model.linear)]
+
+    def split(x, weight, bias):
+        return (x.relu() - (-x).relu()) @ weight.T + bias
+
+    _, best, names = searched(
+        replacing("harm", aten.linear, split, predicted=True), programs=programs
+    )
+    assert (best.passed, names) == (True, [])
+
+
 def test_a_lossy_rewrite_needs_a_budget_and_is_held_to_it(searched):
     search, best, _ = searched(rough_relu())
     text = str(outcome.failure(best, search.attempts, search.set_aside))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused, Result, grouped
 from pytest_edgeconform.conformance.known import account, worst_error
+from pytest_edgeconform.diagnosis.attempts import gist
+from pytest_edgeconform.errors import EdgeError
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.forked import LoweringFailed
 from pytest_edgeconform.recipes.steps import Blocked
@@ -109,6 +111,10 @@ def _outcome(check: Check, build: Build) -> tuple[Sequence[Result], bool]:
         result.findings += refusal.findings
     except (LoweringFailed, RewriteError) as error:
         result.findings.append(Finding(Kind.REFUSED, "port.build", str(error)))
+    except EdgeError, OSError:
+        raise
+    except Exception as error:  # As when an exported graph asserts on an input that is new to it.
+        result.findings.append(Finding(Kind.MISMATCH, "test.failed", gist(error)))
     return [result], True
 
 

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from pytest_edgeconform import progress
+from pytest_edgeconform.diagnosis.attempts import gist
 from pytest_edgeconform.recipes.build import Build
 from pytest_edgeconform.recipes.steps import Blocked
-from pytest_edgeconform.rewrites import GraphRewrite, Rewrite, RewriteError, require_fired
+from pytest_edgeconform.recipes.tensors import OutOfRange
+from pytest_edgeconform.rewrites import GraphRewrite, Rewrite, require_fired
 from pytest_edgeconform.rewrites.base import Inapplicable
 from pytest_edgeconform.rewrites.graph.library import in_order, library, plan
 
@@ -54,10 +56,14 @@ class Planner:
         usable = [g for g in usable if isinstance(g.rewrite, GraphRewrite) or self._fires(g)]
         try:
             chosen = self._completed(usable)
-        except (Blocked, RewriteError) as error:
-            if isinstance(error, Inapplicable) and error.rewrite not in self.set_aside:
-                self.set_aside[error.rewrite] = str(error).partition("\n")[0]
+        except Exception as error:
+            blamed = [error.rewrite] if isinstance(error, Inapplicable) else []
+            blamed += [r.name for r in library() if r.narrows and isinstance(error, OutOfRange)]
+            if new := [name for name in blamed if name not in self.set_aside]:
+                self.set_aside |= dict.fromkeys(new, str(error).partition("\n")[0])
                 return self.build_for(guesses)
+            if not isinstance(error, Blocked):
+                self.set_aside["a prediction from the graph"] = gist(error)
             # The checks meet the same failure and report it, or show what else would help.
             chosen = usable
         self.reasons |= {choice.rewrite.name: choice.why for choice in chosen}

@@ -17,6 +17,8 @@ from pytest_edgeconform.sources.models import Source
 #: The files that a recipe reads, in its folder of snapshots.
 PIN, SAMPLES = "pin.json", "samples.pt"
 _LINES, _WIDTH = 25, 100
+#: A longer name is written once, so that the lines which have it stay within the width.
+_LONG_NAME = 36
 
 
 def spelled(rewrite: Rewrite, module: str = "rewrites") -> str:
@@ -37,7 +39,7 @@ def listing(rewrites: Sequence[Rewrite]) -> list[str]:
 
 
 def script(recipe: Recipe, source: Source, folder: Path) -> str:
-    """The test file, in ``folder``, of a recipe with one program and one target."""
+    """The test file, in ``folder``, of a recipe with one target, and one program of its name."""
     assert isinstance(recipe.rewrites, Sequence)
     for module in ("rewrites", "rw"):
         imported = "rewrites" if module == "rewrites" else f"rewrites as {module}"
@@ -63,12 +65,16 @@ def _head(recipe: Recipe, source: Source, folder: Path, imported: str) -> Iterat
         yield f"from pytest_edgeconform import {imported}"
     yield from ("", "", f"class Test{name.title().replace('_', '')}(edge.ConformanceSuite):")
     yield '    snapshots = Path(__file__).parent / "snapshots"'
+    quoted, stored = _literal(name), f'snapshots / "{name}/'
+    if len(name) > _LONG_NAME:
+        yield f"    name = {quoted}"
+        quoted, stored = "name", 'snapshots / name / "'
     if program.tolerances:
         yield f"    budget = [{', '.join(map(_tolerance, program.tolerances))}]"
     yield "    recipe = edge.Recipe("
-    fields = {"name": _literal(name)}
+    fields = {"name": quoted}
     if recipe.pin:
-        fields |= {"pin": f'edge.read_pin(snapshots / "{name}/{PIN}")'}
+        fields |= {"pin": f'edge.read_pin({stored}{PIN}")'}
         fields |= {"licences": _literal(recipe.licences)} if recipe.licences != PERMISSIVE else {}
         fields |= {"load": "edge.load_pretrained"}
     else:
@@ -81,8 +87,8 @@ def _head(recipe: Recipe, source: Source, folder: Path, imported: str) -> Iterat
     )
     choices = _keywords(settings=target.settings, precisions=target.precisions)
     fields |= {
-        "samples": f'edge.read_samples(snapshots / "{name}/{SAMPLES}")',
-        "programs": f"[edge.Program({_literal(program.name)}{extras})]",
+        "samples": f'edge.read_samples({stored}{SAMPLES}")',
+        "programs": f"[edge.Program({quoted}{extras})]",
         "backends": f"[edge.Target({_literal(target.backend)}{choices})]",
     }
     yield from (f"        {key}={value}," for key, value in fields.items())

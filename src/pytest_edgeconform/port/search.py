@@ -54,7 +54,11 @@ class Search:
         best = self._attempt(guesses)
         while not best.passed and (step := self._step(best, guesses)):
             best, guesses = step
-        for guess in reversed(guesses) if best.passed else ():
+        if not best.passed:
+            # A prediction may itself be what the converter or the runtime does not take.
+            bare = self._judged(self.first, explain=False)
+            return bare if bare.passed else best
+        for guess in reversed(guesses):
             fewer = [other for other in guesses if other is not guess]
             if (without := self._attempt(fewer, explain=False)).passed:
                 best, guesses = without, fewer
@@ -114,17 +118,20 @@ class Search:
 
     def _attempt(self, guesses: Sequence[Choice], *, explain: bool = True) -> Attempt:
         """Judge the guesses together with what the graph then predicts. No list is built twice."""
-        build = self._planner.build_for(guesses)
-        if known := next((one for one in self.attempts if one.build is build), None):
-            return known
-        for earlier in self.attempts:
-            earlier.build.runs.close()
-        count, build.explains = len(build.variant.rewrites), explain
-        progress.say(f"checking it with {count or 'no'} rewrite{'s' * (count != 1)}")
-        self.attempts.append(attempt := judged(build, self._checks))
+        attempt = self._judged(self._planner.build_for(guesses), explain=explain)
         for check, result in attempt.failures:
             # A rewrite that breaks its claim on this model is of no use here.
             if result.faulty and check.rewrite not in {"", *self._own, *self.set_aside}:
                 self.set_aside[check.rewrite] = result.findings[0].message.partition("\n")[0]
                 return self._attempt(guesses, explain=explain)
         return attempt
+
+    def _judged(self, build: Build, *, explain: bool) -> Attempt:
+        if known := next((one for one in self.attempts if one.build is build), None):
+            return known
+        for earlier in self.attempts:
+            earlier.build.runs.close()
+        count, build.explains = len(build.variant.rewrites), explain
+        progress.say(f"checking it with {count or 'no'} rewrite{'s' * (count != 1)}")
+        self.attempts.append(judged(build, self._checks))
+        return self.attempts[-1]

@@ -59,6 +59,10 @@ class Subject:
         for output, value in results.items():
             if torch.as_tensor(value).isinf().any() and output not in self.nonfinite:
                 self.nonfinite.append(output)
+        if kwargs and len(args) > len(arguments.parameters):
+            raise UsageError(
+                f"{name} has both keywords and arguments that have no name; give one kind"
+            )
         keywords = dict(zip(arguments.parameters, args, strict=False)) | kwargs
         self.samples[name] = keywords if kwargs else args
 

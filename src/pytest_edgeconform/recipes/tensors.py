@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array
 
 
+class OutOfRange(UsageError):
+    """An int64 input or output that is to be int32 has a value that int32 cannot hold."""
+
+
 def to_array(value: Any) -> Array:
     """A row-major array that shares no memory with ``value``, which its owner might change."""
     if isinstance(value, torch.Tensor):
@@ -63,7 +67,7 @@ def _as_int32(value: Any, what: str) -> Any:
         return value
     narrow = value.to(torch.int32)
     if not tracing() and len(lost := value[narrow != value]):
-        raise UsageError(
+        raise OutOfRange(
             f"{what} the value {int(lost[0])}, which the file's int32 cannot hold; "
             "a model that needs such values cannot take the rewrite that narrows int64"
         )

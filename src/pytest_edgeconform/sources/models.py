@@ -1,5 +1,6 @@
 """Loads a ``SOURCE``: ``FILE.py:FUNCTION``, a ``.pt2``, or a hub name or folder."""
 
+import re
 import runpy
 import sys
 from collections.abc import Callable, Iterator
@@ -36,7 +37,13 @@ class Source:
         path = Path(text).expanduser()
         if text.lower().endswith(".pt2"):
             return cls("pt2", path)
-        return cls("folder", path.resolve()) if text and path.is_dir() else cls("hub", Path(text))
+        if text and path.is_dir():
+            return cls("folder", path.resolve())
+        if path.exists() or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text):
+            raise UsageError(
+                f"cannot load {text!r}: it is no folder, hub name, FILE.py:FUNCTION or .pt2"
+            )
+        return cls("hub", path)
 
     @property
     def pretrained(self) -> bool:
@@ -95,6 +102,8 @@ def with_calls(source: Source) -> tuple[torch.nn.Module, list[Call]]:
         module = program.module(check_guards=False)
         # Its own refuse to run, though its graph has no modes for them to change.
         del module.train, module.eval
+        # A stored sample that has any keywords has only keywords, which this check would refuse.
+        module.validate_inputs = not all(program.example_inputs or ((),))
         return module, _example(program)
 
 
