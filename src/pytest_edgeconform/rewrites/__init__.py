@@ -20,20 +20,40 @@ from pytest_edgeconform.rewrites.graph.gathers import (
 )
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.integers import integer_math_as_floats, masks_as_floats
+from pytest_edgeconform.rewrites.graph.layers.arithmetic import (
+    plain_arithmetic,
+    round_by_floor_division,
+    widen_unit_clamp,
+)
 from pytest_edgeconform.rewrites.graph.layers.broadcasts import (
     expand_by_cat,
     raise_rank,
     spell_out_expand,
 )
+from pytest_edgeconform.rewrites.graph.layers.convolutions import convolve_in_2d, convolve_one_image
+from pytest_edgeconform.rewrites.graph.layers.functions import logarithm_by_pow, write_out_functions
 from pytest_edgeconform.rewrites.graph.layers.matmuls import regroup_matmul
+from pytest_edgeconform.rewrites.graph.layers.moves import move_by_slices
 from pytest_edgeconform.rewrites.graph.layers.norms import unfuse_l2_norm, write_out_norms
 from pytest_edgeconform.rewrites.graph.layers.pads import write_out_pads
+from pytest_edgeconform.rewrites.graph.layers.pools import fix_adaptive_pools, write_out_pools
 from pytest_edgeconform.rewrites.graph.layers.ranks import lower_rank
 from pytest_edgeconform.rewrites.graph.layers.reductions import (
+    fold_softmax_of_one,
     reduce_last_axis,
     write_out_log_softmax,
     write_out_statistics,
 )
+from pytest_edgeconform.rewrites.graph.layers.resizes import (
+    resize_by_axis,
+    sample_by_products,
+    sample_with_border,
+)
+from pytest_edgeconform.rewrites.graph.layers.sizes import (
+    split_large_moves,
+    split_long_convolutions,
+)
+from pytest_edgeconform.rewrites.graph.layers.transposed import transposed_conv_by_phases
 from pytest_edgeconform.rewrites.graph.narrowing import narrow_to_int32
 from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
@@ -112,6 +132,8 @@ __all__ = [
     "centre_groups",
     "complete_layer_norms",
     "contiguous_outputs",
+    "convolve_in_2d",
+    "convolve_one_image",
     "copy_merged_outputs",
     "copy_weight_views",
     "count_dims_from_the_end",
@@ -123,10 +145,12 @@ __all__ = [
     "explicit_attention",
     "explicit_scatters",
     "explicit_sorting",
+    "fix_adaptive_pools",
     "flatten_constant_operand",
     "flatten_layer_norm",
     "fold_constants",
     "fold_layer_scale",
+    "fold_softmax_of_one",
     "follow_dynamic_sizes",
     "fp16_safe_norm",
     "freeze",
@@ -139,12 +163,15 @@ __all__ = [
     "keep_ops_apart",
     "keep_pooled_infinities",
     "level_dynamic_joins",
+    "logarithm_by_pow",
     "lower_rank",
     "masks_as_floats",
     "match_matmul_batches",
+    "move_by_slices",
     "narrow_to_int32",
     "pad_conv_channels",
     "pad_layer_norm",
+    "plain_arithmetic",
     "power_of_magnitude",
     "raise_rank",
     "rebind",
@@ -153,10 +180,14 @@ __all__ = [
     "regroup_matmul",
     "replace_calls",
     "require_fired",
+    "resize_by_axis",
     "resize_by_matmul",
     "rewrite",
     "rewrite_program",
+    "round_by_floor_division",
     "row_major_boundary",
+    "sample_by_products",
+    "sample_with_border",
     "separate_outputs",
     "separate_scalar_types",
     "shift_softmax",
@@ -165,23 +196,29 @@ __all__ = [
     "shrink_residual_stream",
     "signed_pow",
     "spell_out_expand",
+    "split_large_moves",
     "split_large_tables",
+    "split_long_convolutions",
     "split_long_sums",
     "split_qkv",
     "split_sums_finely",
     "store_constants",
     "store_weight_views",
     "subtract_softmax_maximum",
+    "transposed_conv_by_phases",
     "unfuse_activations",
     "unfuse_l2_norm",
     "unfuse_relu",
     "unit_rms_weight",
     "weigh_rms_norms",
+    "widen_unit_clamp",
     "wrap_method",
     "wrap_negative_indices",
+    "write_out_functions",
     "write_out_log_softmax",
     "write_out_norms",
     "write_out_pads",
+    "write_out_pools",
     "write_out_statistics",
     "zero_stuff_conv_transpose",
 ]

@@ -91,6 +91,8 @@ def normalised(exported: ExportedProgram) -> ExportedProgram:
             graph.erase_node(node)
         elif node.target in VIEWS:
             node.target = aten.reshape.default
+        elif node.target is aten.copy.default:
+            _broadcast_source(node)
         elif _only_copies(node) and all(user.op != "output" for user in node.users):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
@@ -103,6 +105,17 @@ def _only_copies(node: fx.Node) -> bool:
     if node.target is aten._to_copy.default:
         return bool(node.meta["val"].dtype == node.all_input_nodes[0].meta["val"].dtype)
     return node.target in COPIES
+
+
+def _broadcast_source(node: fx.Node) -> None:
+    """The ONNX exporter takes the source of a ``copy`` as it is, whatever its shape."""
+    source, result = node.all_input_nodes[-1], node.meta["val"]
+    fixed = all(isinstance(size, int) for size in result.shape)
+    if fixed and source.meta["val"].shape != result.shape:
+        with node.graph.inserting_before(node):
+            wide = node.graph.call_function(aten.expand.default, (source, list(result.shape)))
+        wide.meta = node.meta | {"val": source.meta["val"].expand(result.shape)}
+        node.update_arg(1, wide)
 
 
 def _pin_layout(node: fx.Node, value: torch.Tensor) -> None:

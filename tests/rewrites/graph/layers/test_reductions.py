@@ -118,3 +118,11 @@ def test_constant_pads_are_at_rank_4_and_only_grow(amounts, value):
         if "pad" in node.name:
             assert node.meta["val"].dim() == 4
             assert min(node.args[1]) >= 0
+
+
+def test_fold_softmax_of_one():
+    def model(x):
+        return x[..., :1].softmax(-1) + x
+
+    assert_replaced(rewrites.fold_softmax_of_one, "_softmax", model, X)
+    assert planned("litert-gpu", lambda x: x.softmax(-1), X) == []

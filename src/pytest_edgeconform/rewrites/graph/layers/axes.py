@@ -23,6 +23,11 @@ def with_size(shape: Sequence[int], dim: int, size: int) -> list[int]:
     return sizes
 
 
+def per_axis(values: Sequence[int], count: int) -> list[int]:
+    """A setting with a value for each axis, where one may have been given for all."""
+    return list(values) * (count // len(values))
+
+
 def around(x: Tensor, dim: int) -> tuple[Tensor, int]:
     """``x`` at rank 4, with the axes before ``dim`` merged and those after it, and its new axis."""
     dim %= x.dim()
@@ -65,9 +70,11 @@ def padded(x: Tensor, dim: int, before: int, after: int, value: float = 0) -> Te
     """A constant at both ends of one axis. A negative amount crops."""
     start, end = max(-before, 0), x.shape[dim] - max(-after, 0)
     shape = with_size(x.shape, dim, x.shape[dim] + before + after)
+    if end <= start:
+        return torch.full(shape, value, dtype=x.dtype)
     if x.dim() <= MAX_RANK and max(before, after) <= 0:
         return part(x, dim, start, end - start)
-    flat, axis = around(x, dim)
+    flat, axis = (x, dim % 4) if x.dim() == MAX_RANK and dim % 4 else around(x, dim)
     flat, before, after = part(flat, axis, start, end - start), max(before, 0), max(after, 0)
     if not x.is_floating_point() or value:
         ends = [with_size(flat.shape, axis, size) for size in (before, after)]

@@ -20,6 +20,7 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.silent.wiring import is_call
 
 #: The ops into which LiteRT's converter folds an ``expand``, where the result keeps its shape.
 _ARITHMETIC = aten.add, aten.sub, aten.mul, aten.div, aten.maximum, aten.minimum, aten.pow
@@ -51,7 +52,7 @@ def _expand(x: Tensor, sizes: Sequence[int], implicit: bool = False) -> Any:
 
 def _folds_away(node: fx.Node) -> bool:
     def absorbs(user: fx.Node) -> bool:
-        arithmetic = getattr(user.target, "overloadpacket", None) in _ARITHMETIC
+        arithmetic = is_call(user, *_ARITHMETIC)
         others = [one for one in user.all_input_nodes if one.target != aten.expand.default]
         return arithmetic and any(shape_of(one) == shape_of(user) for one in others)
 

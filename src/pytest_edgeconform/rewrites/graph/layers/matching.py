@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from pytest_edgeconform.rewrites.graph.base import Need, by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, ONNX_GPU, WEBGPU
 
 type Functions = Mapping[Any, Callable[..., Any]]
 type When = Callable[[Graph], bool]
@@ -31,13 +32,13 @@ def _need(
 
 
 _LITERT = "litert.unsupported-op", "litert.convert"
-on_webgpu = partial(_need, ["webgpu"], ["coverage.cpu-kernel", "webgpu.unregistered-op"])
+on_webgpu = partial(_need, WEBGPU, ["coverage.cpu-kernel", "webgpu.unregistered-op"])
 on_executorch_cpu = partial(
     _need, ["xnnpack", "portable"], ["executorch.missing-kernel", "executorch.lowering"]
 )
-on_litert_gpu = partial(_need, ["litert-gpu", "litert-web"], _LITERT)
+on_litert_gpu = partial(_need, LITERT_GPU, _LITERT)
 on_litert_cpu = partial(_need, ["litert-cpu"], _LITERT)
-on_onnx_gpu = partial(_need, ["onnx-webgpu", "onnx-web"], ["onnx.cpu-node", "onnx.export"])
+on_onnx_gpu = partial(_need, ONNX_GPU, ["onnx.cpu-node", "onnx.export"])
 on_onnx_cpu = partial(_need, ["onnx"], ["onnx.export"])
 
 

@@ -1,17 +1,28 @@
 """Gives a matrix product the form that LiteRT's GPU accelerator takes."""
 
 import math
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers.axes import permuted, rearranged, reshaped
-from pytest_edgeconform.rewrites.graph.layers.matching import by_fixed_op, on_litert_gpu
+from pytest_edgeconform.rewrites.graph.layers.matching import (
+    by_fixed_op,
+    in_turn,
+    is_fixed,
+    on_litert_gpu,
+    shape_of,
+    varying,
+)
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.outputs import anew
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, is_reshape
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -75,20 +86,71 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     return product if bias is None else product + bias
 
 
+def _keeps_order(node: fx.Node) -> bool:
+    if not is_call(node, aten.permute):
+        return is_reshape(node)
+    shape, order = shape_of(node.args[0]), cast("list[int]", node.args[1])
+    long = [axis % len(shape) for axis in order if shape[axis] > 1]
+    return long == sorted(long)
+
+
+def _is_refolded(node: fx.Node) -> bool:
+    """Whether the converter makes it a product of a batch of matrices with a single one.
+
+    It drops a batch of 1 from the right operand, and the reshapes around such a product.
+    """
+    left, right = (node.all_input_nodes * 2)[:2]
+    if len(shape_of(right)) < 2 or math.prod(shape_of(right)[:-2]) > 1:
+        return False
+    before, after = [left], [node]
+    while _keeps_order(before[-1]):
+        before.append(before[-1].all_input_nodes[0])
+    for one in after:
+        after.extend(filter(_keeps_order, one.users))
+    rows = {shape_of(one)[:-1] for one in before} & {shape_of(one)[:-1] for one in after}
+    return any(math.prod(shape[:-1]) > 1 for shape in rows)
+
+
+def _as_one_matrix(op: Any, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    matrix = right.t() if op is aten.linear.default else reshaped(right, *right.shape[-2:])
+    product = anew(
+        reshaped(left, left.numel() // left.shape[-1], left.shape[-1]) @ matrix, left.dtype
+    )
+    product = product.reshape(*[1] * (right.dim() - left.dim()), *left.shape[:-1], -1)
+    return product if bias is None else product + bias
+
+
+def _keep_flat(graph: Graph) -> int:
+    products = varying(graph, aten.bmm, aten.linear, aten.matmul, aten.mm)
+    return sum(
+        graph.replace(node, partial(_as_one_matrix, node.target))
+        for node in products
+        if not any(map(graph.is_constant, node.all_input_nodes[:2]))
+        and is_fixed(node.meta["val"])
+        and _is_refolded(node)
+    )
+
+
+_regroup = by_fixed_op(
+    {
+        **dict.fromkeys((aten.bmm, aten.matmul, aten.mm), _matmul),
+        aten.addmm: _addmm,
+        aten.linear: _linear,
+    }
+)
+
 regroup_matmul = GraphRewrite(
     "regroup_matmul",
     "LiteRT's GPU accelerator takes no matrix product that broadcasts, or has a constant first",
-    by_fixed_op(
-        {
-            **dict.fromkeys((aten.bmm, aten.matmul, aten.mm), _matmul),
-            aten.addmm: _addmm,
-            aten.linear: _linear,
-        }
-    ),
+    in_turn(_regroup, _keep_flat),
     needs=[
         on_litert_gpu(
             "the GPU takes no matrix product that broadcasts, or has a constant on the left",
-            rules=["litert.constant-operand", "litert.matmul-broadcast", "litert.unsupported-op"],
+            rules=[
+                "litert.constant-operand",
+                "litert.matmul-broadcast/misread",
+                "litert.unsupported-op",
+            ],
         )
     ],
 )

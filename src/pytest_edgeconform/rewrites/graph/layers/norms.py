@@ -20,6 +20,7 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.silent.wiring import is_call
 
 type Maybe = Tensor | None
 
@@ -130,24 +131,20 @@ write_out_norms = GraphRewrite(
 )
 
 
-def _is(node: Any, *ops: Any) -> bool:
-    return isinstance(node, fx.Node) and getattr(node.target, "overloadpacket", None) in ops
-
-
 def _squared(node: Any) -> Any:
     """What ``node`` is the square of, if anything."""
-    product = _is(node, aten.mul) and node.args[0] is node.args[1]
-    return node.args[0] if product or (_is(node, aten.pow) and node.args[1] == 2) else None
+    product = is_call(node, aten.mul) and node.args[0] is node.args[1]
+    return node.args[0] if product or (is_call(node, aten.pow) and node.args[1] == 2) else None
 
 
 def _length_of(x: Any, node: Any) -> fx.Node | None:
     """The sum of squares along the rows of ``x`` that ``node`` comes from, or its root."""
-    while _is(node, *_BETWEEN) and len(node.all_input_nodes) == 1:
+    while is_call(node, *_BETWEEN) and len(node.all_input_nodes) == 1:
         node = node.args[0]
-    if _is(node, aten.linalg_vector_norm):
+    if is_call(node, aten.linalg_vector_norm):
         of_x = node.args[0] is x and (*node.args, 2)[1] == 2
     else:
-        of_x = _is(node, aten.sum) and _squared(node.args[0]) is x
+        of_x = is_call(node, aten.sum) and _squared(node.args[0]) is x
     return node if of_x and shape_of(node) == (*shape_of(x)[:-1], 1) else None
 
 
@@ -164,7 +161,7 @@ def _unfuse(graph: Graph) -> int:
     for node in varying(graph, aten.div.Tensor, aten.mul.Tensor):
         for x, scale in (node.args, node.args[::-1]):
             if isinstance(x, fx.Node) and (length := _length_of(x, scale)):
-                root = _is(length, aten.linalg_vector_norm)
+                root = is_call(length, aten.linalg_vector_norm)
                 graph.substitute(length, graph.emit(length, by_mean, x, root))
                 count += 1
     return count

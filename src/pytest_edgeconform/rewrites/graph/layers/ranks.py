@@ -25,6 +25,7 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.operands import packet_of
 
 _RESHAPES = {aten.reshape, aten.squeeze, aten.unsqueeze}
 #: Ops that work element by element, and lack torch's tag for that.
@@ -134,17 +135,13 @@ _LOWERED: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _packet(node: fx.Node) -> Any:
-    return getattr(node.target, "overloadpacket", None)
-
-
 def _tensors(node: fx.Node) -> list[Tensor]:
     values = [one.meta.get("val") for one in (node, *node.all_input_nodes)]
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def _high(graph: Graph) -> list[fx.Node]:
-    calls = (node for node in varying(graph) if _packet(node))
+    calls = (node for node in varying(graph) if hasattr(node.target, "overloadpacket"))
     return [node for node in calls if any(x.dim() > MAX_RANK for x in _tensors(node))]
 
 
@@ -162,7 +159,7 @@ def _skip_reshapes(graph: Graph) -> int:
     count = 0
     for node in varying(graph, *_RESHAPES):
         source = given = node.all_input_nodes[0]
-        while _packet(source) in _RESHAPES and len(shape_of(source)) > MAX_RANK:
+        while packet_of(source) in _RESHAPES and len(shape_of(source)) > MAX_RANK:
             source = source.all_input_nodes[0]
         if source is not given:
             graph.substitute(node, graph.emit(node, reshaped, source, *shape_of(node)))
@@ -193,7 +190,7 @@ lower_rank = GraphRewrite(
         ),
         on_webgpu(
             "the partitioner leaves most ops above rank 4 to the CPU",
-            lambda graph: any(_packet(node) not in _ANY_RANK_ON_WEBGPU for node in _high(graph)),
+            lambda graph: any(packet_of(node) not in _ANY_RANK_ON_WEBGPU for node in _high(graph)),
         ),
     ],
     phase=Phase.SHAPES,

@@ -206,6 +206,23 @@ write_out_statistics = GraphRewrite(
 )
 
 
+def _softmax_of_one(x: Tensor, dim: int, half_to_float: bool) -> Any:
+    return torch.ones(x.shape, dtype=x.dtype) if x.shape[dim:][:1] == (1,) else NotImplemented
+
+
+fold_softmax_of_one = GraphRewrite(
+    "fold_softmax_of_one",
+    "LiteRT's converter divides a tensor by itself for a softmax over one entry",
+    by_fixed_op({aten._softmax: _softmax_of_one}),
+    needs=[
+        on_litert_gpu(
+            "a softmax over one entry divides a tensor by itself, which the GPU refuses",
+            rules=["litert.same-operand/DIV"],
+        )
+    ],
+)
+
+
 def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     shifted = x - x.amax(dim, keepdim=True)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
