@@ -59,6 +59,7 @@ from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.graph.scans import cumsum_as_product
 from pytest_edgeconform.rewrites.graph.scatters import explicit_scatters
+from pytest_edgeconform.rewrites.graph.selects import align_selects
 from pytest_edgeconform.rewrites.graph.silent.axes import (
     avoid_misread_axes,
     expand_steep_leaky_relu,
@@ -123,6 +124,7 @@ __all__ = [
     "Scope",
     "add_zero_bias",
     "align_constant_operands",
+    "align_selects",
     "attention_as_products",
     "avoid_misread_axes",
     "broadcast_padding_mask",

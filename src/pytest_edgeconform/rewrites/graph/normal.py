@@ -66,6 +66,8 @@ KEPT = frozenset(
     )
     for overload in packet.overloads()
 )
+#: No runtime checks these.
+_ASSERTIONS = frozenset({aten._assert_tensor_metadata.default, aten._assert_async.msg})
 VIEWS = frozenset({aten.view.default, aten._unsafe_view.default})
 COPIES = frozenset(
     {aten.alias.default, aten.clone.default, aten.contiguous.default, aten.detach.default}
@@ -87,8 +89,10 @@ def normalised(exported: ExportedProgram) -> ExportedProgram:
     strided = graph.find_nodes(op="call_function", target=aten.as_strided.default)
     layouts = {node: node.all_input_nodes[0].meta["val"] for node in strided}
     for node in list(graph.nodes):
-        if node.target is aten._assert_tensor_metadata.default:
+        if node.target in _ASSERTIONS:
             graph.erase_node(node)
+        elif node.target is aten.full_like.default:
+            _as_full(node)
         elif node.target in VIEWS:
             node.target = aten.reshape.default
         elif node.target is aten.copy.default:
@@ -98,7 +102,16 @@ def normalised(exported: ExportedProgram) -> ExportedProgram:
             graph.erase_node(node)
     for node, layout in layouts.items():
         _pin_layout(node, layout)
+    graph.eliminate_dead_code()
     return program
+
+
+def _as_full(node: fx.Node) -> None:
+    """``full_like`` reads only a shape, so at a fixed one it is a constant."""
+    value = node.meta["val"]
+    if all(isinstance(size, int) for size in value.shape):
+        node.target, node.args = aten.full.default, (list(value.shape), node.args[1])
+        node.kwargs = {"dtype": value.dtype}
 
 
 def _only_copies(node: fx.Node) -> bool:

@@ -167,7 +167,10 @@ def _unfit_for_onnx(graph: Any) -> bool:
         indexed = packet_of(node) is aten.index_put and any(
             dtype_of(each) != torch.float32 for each in varying
         )
-        return indexed or dtype_of(node) not in (torch.float32, torch.int32)
+        # The GPU's kernel needs as many values as indices.
+        scatters = node.target in (aten.scatter.src, aten.scatter_add.default)
+        uneven = scatters and len({str(each.meta["val"].shape) for each in node.args[2:4]}) > 1  # type: ignore[union-attr]
+        return indexed or uneven or dtype_of(node) not in (torch.float32, torch.int32)
 
     return any_call(unfit, *_FORMS)(graph)
 
