@@ -17,6 +17,7 @@ from pytest_edgeconform.rewrites.graph.operands import (
     WHOLE_FLOATS,
     dtype_of,
     dtypes_at,
+    is_pointwise,
     packet_of,
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
@@ -34,17 +35,13 @@ def _values(node: fx.Node) -> set[torch.dtype | None]:
     return {dtype_of(x) for x in tree_leaves(operands)} - {None}
 
 
-def _is_pointwise(node: fx.Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ())
-
-
 def _same_op(node: fx.Node) -> Form:
     op = packet_of(node)
     if op is aten.where:
         return torch.where
     if op is aten.expand:
         return lambda x, *_, **__: x.expand(node.meta["val"].shape)
-    floats = dtype_of(node) not in _WHOLE and _is_pointwise(node)
+    floats = dtype_of(node) not in _WHOLE and is_pointwise(node)
     if op in forms.MOVES | forms.ARITHMETIC or floats:
         return lambda *args, dtype=None, **kwargs: op(*args, **kwargs)
     return None
@@ -125,7 +122,7 @@ def _in_floats(node: fx.Node, form: Callable[..., Any], *args: Any, **kwargs: An
     if op is not aten.clamp and any(map(_too_large, tree_leaves(args))):
         return NotImplemented
     values = cast_all(args[kept:], _WHOLE, torch.float32)
-    if _is_pointwise(node) or op is aten.floor_divide:
+    if is_pointwise(node) or op is aten.floor_divide:
         if any(type(x) is int and abs(x) >= WHOLE_FLOATS for x in values) and op is not aten.clamp:
             return NotImplemented
         values = tree_map_only(int, float, values)

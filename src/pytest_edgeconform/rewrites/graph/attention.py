@@ -1,6 +1,7 @@
 """Writes ``scaled_dot_product_attention`` as two matrix products and a softmax."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.attention import attention_scores, hiding, repeat_heads
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.float_forms import MOVES
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
@@ -17,6 +19,8 @@ from pytest_edgeconform.rewrites.graph.operands import (
     any_call,
     dtype_of,
     is_fixed,
+    is_pointwise,
+    packet_of,
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
@@ -68,23 +72,33 @@ def _shares_heads(node: fx.Node) -> bool:
     return bool(query.shape[:-2] != key.shape[:-2])
 
 
-def _may_hide_a_row(graph: Graph) -> bool:
-    """Whether padding meets a causal or sliding mask, and so may leave a query with no key."""
-    masks = (_mask(node) for node in graph.calls(_ATTENTION) if not graph.is_constant(node))
-    pending, seen = [mask for mask in masks if dtype_of(mask) == torch.bool], set()
-    for mask in filter(graph.is_constant, pending):
-        if not graph.value(mask).any(-1).all():
-            return True
-    pending = [mask for mask in pending if not graph.is_constant(mask)]
+def _stored_parts(graph: Graph, mask: fx.Node) -> Iterator[Tensor]:
+    """The constants that a mask is put together from."""
+    pending, seen = [mask], {mask}
     while pending:
-        if (node := pending.pop()) in seen or dtype_of(node) != torch.bool:
-            continue
-        seen.add(node)
-        if not graph.is_constant(node):
-            pending += node.all_input_nodes
-        elif not graph.value(node).all():
-            return True
-    return False
+        if graph.is_constant(node := pending.pop()):
+            yield graph.value(node)
+        elif packet_of(node) in MOVES or is_pointwise(node) or packet_of(node) is aten._to_copy:
+            pending += [each for each in node.all_input_nodes if each not in seen]
+            seen.update(node.all_input_nodes)
+
+
+def _may_hide_a_row(graph: Graph, mask: fx.Node) -> bool:
+    """Whether padding meets a causal or sliding mask, and so may leave a query with no key."""
+    parts = [part for part in _stored_parts(graph, mask) if isinstance(part, Tensor)]
+    hidden = [~part if part.dtype == torch.bool else part.isneginf() for part in parts]
+    if graph.is_constant(mask):
+        return bool(hidden[0].all(-1).any())
+    total = dtype_of(mask) == torch.bool or any(part.isneginf().any() for part in parts)
+    return total and any(part.any() and not part.all() for part in hidden)
+
+
+def _any_mask(test: Callable[[Graph, fx.Node], bool]) -> Callable[[Graph], bool]:
+    def when(graph: Graph) -> bool:
+        masks = (_mask(node) for node in graph.calls(_ATTENTION) if not graph.is_constant(node))
+        return any(test(graph, mask) for mask in {*masks} - {None})
+
+    return when
 
 
 attention_as_products = GraphRewrite(
@@ -107,7 +121,7 @@ attention_as_products = GraphRewrite(
         Need(
             (*LITERT_GPU, "litert-cpu"),
             "the converter gives NaN for a query whose keys are all hidden, and torch gives zeros",
-            when=_may_hide_a_row,
+            when=_any_mask(_may_hide_a_row),
         ),
     ],
     phase=Phase.EXPAND,

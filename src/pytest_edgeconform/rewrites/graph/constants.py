@@ -1,6 +1,7 @@
 """Stores what no input decides, so that the file holds it and not its making."""
 
 import operator
+import re
 from collections.abc import Callable, Iterator
 
 import torch
@@ -27,6 +28,10 @@ _ON_WEBGPU = _MOVES | {
     *(aten.sqrt, aten.rsqrt, aten.tanh, aten.sigmoid, aten.relu, aten.gelu, aten.full, aten.cat),
     *(aten.linear, aten.mm, aten.bmm, aten.addmm, aten.split_with_sizes, operator.getitem),
 }
+#: The names of the ops on constants that LiteRT's converter does not compute.
+_LEFT_BY_LITERT = re.compile(
+    "upsample|convolution|grid_sampler|pool|_norm|softmax|attention|^(arg.*|any|gelu|repeat|topk|sort)$"
+)
 
 
 def _is_worth_storing(graph: Graph, node: fx.Node) -> bool:
@@ -76,8 +81,12 @@ def _unfit_for_webgpu(node: fx.Node) -> bool:
 
 def _unfit_for_litert(node: fx.Node) -> bool:
     """The converter computes the others itself."""
-    name = getattr(packet_of(node), "__name__", "")
-    return name.startswith(("upsample", "convolution", "cumsum", "grid_sampler", "topk", "sort"))
+    op = packet_of(node)
+    if op in (aten.bmm, aten.matmul):
+        return bool(node.meta["val"].dim() > 2)
+    if op is aten.abs:
+        return dtypes_at(node) <= INTEGERS
+    return bool(_LEFT_BY_LITERT.search(getattr(op, "__name__", "")))
 
 
 def _any_constant(test: Callable[[fx.Node], bool]) -> Callable[[Graph], bool]:

@@ -58,9 +58,13 @@ def _by_lookup(x: Tensor, sizes: Sequence[int], index: Tensor) -> Tensor:
         starts = along(batch, 2, 0) * choices
         index = index + starts if is_constant(index) else index.float() + starts.float()
     rows = functional.embedding(index.int(), shaped(table, batch * choices, before * after))
-    if before > 1:
-        rows = arranged(rows.reshape(batch, -1, before, after), (0, 2, 1, 3))
-    return rows
+    return _in_order(rows, sizes)
+
+
+def _in_order(rows: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Rows of (before, after) for each pick, with the picks between those two again."""
+    batch, before, _, after = sizes
+    return arranged(rows.reshape(batch, -1, before, after), (0, 2, 1, 3)) if before > 1 else rows
 
 
 def _by_product(x: Tensor, sizes: Sequence[int], index: Tensor) -> Tensor:
@@ -70,6 +74,11 @@ def _by_product(x: Tensor, sizes: Sequence[int], index: Tensor) -> Tensor:
     if batch * choices * picks > LARGEST_ONE_HOT:
         raise NoForm
     table = _in_floats(x)
+    if not is_constant(index):
+        rows = arranged(shaped(table, *sizes), (0, 2, 1, 3)) if before > 1 else table
+        hits = whole.one_hot(index.float().reshape(batch, picks, 1), choices).to(table.dtype)
+        return _in_order(hits @ shaped(rows, batch, choices, before * after), sizes)
+    # The accelerator takes a constant only on the right.
     if after > 1:
         table = arranged(shaped(table, *sizes), (0, 1, 3, 2))
     hits = whole.one_hot(index.float().reshape(batch, 1, picks), choices, 1).to(table.dtype)

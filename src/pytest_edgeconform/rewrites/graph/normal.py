@@ -68,6 +68,10 @@ KEPT = frozenset(
 )
 #: No runtime checks these.
 _ASSERTIONS = frozenset({aten._assert_tensor_metadata.default, aten._assert_async.msg})
+#: A converter may need these to reason about a dynamic size.
+_SIZE_ASSERTIONS = frozenset(
+    {aten._assert_scalar.default, aten.sym_constrain_range_for_size.default}
+)
 VIEWS = frozenset({aten.view.default, aten._unsafe_view.default})
 COPIES = frozenset(
     {aten.alias.default, aten.clone.default, aten.contiguous.default, aten.detach.default}
@@ -88,8 +92,9 @@ def normalised(exported: ExportedProgram) -> ExportedProgram:
     graph = program.graph
     strided = graph.find_nodes(op="call_function", target=aten.as_strided.default)
     layouts = {node: node.all_input_nodes[0].meta["val"] for node in strided}
+    fixed = not any(_has_dynamic_size(node.meta.get("val")) for node in graph.nodes)
     for node in list(graph.nodes):
-        if node.target in _ASSERTIONS:
+        if node.target in _ASSERTIONS or (fixed and node.target in _SIZE_ASSERTIONS):
             graph.erase_node(node)
         elif node.target is aten.full_like.default:
             _as_full(node)
@@ -106,10 +111,14 @@ def normalised(exported: ExportedProgram) -> ExportedProgram:
     return program
 
 
+def _has_dynamic_size(value: object) -> bool:
+    return not all(isinstance(size, int) for size in getattr(value, "shape", ()))
+
+
 def _as_full(node: fx.Node) -> None:
     """``full_like`` reads only a shape, so at a fixed one it is a constant."""
     value = node.meta["val"]
-    if all(isinstance(size, int) for size in value.shape):
+    if not _has_dynamic_size(value):
         node.target, node.args = aten.full.default, (list(value.shape), node.args[1])
         node.kwargs = {"dtype": value.dtype}
 

@@ -34,6 +34,11 @@ def packet_of(node: fx.Node) -> Any:
     return getattr(node.target, "overloadpacket", node.target)
 
 
+def is_pointwise(node: fx.Node) -> bool:
+    """Whether each element of the call's result depends on the same place of its operands."""
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
 def is_fixed(*sizes: object) -> bool:
     """Whether none of these sizes is dynamic."""
     return all(isinstance(size, int) for size in sizes)
