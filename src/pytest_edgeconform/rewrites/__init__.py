@@ -9,6 +9,8 @@ from pytest_edgeconform.rewrites.frozen import freeze
 from pytest_edgeconform.rewrites.graph.attention import attention_as_products
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op, rewrite_program
 from pytest_edgeconform.rewrites.graph.constants import store_constants
+from pytest_edgeconform.rewrites.graph.empties import drop_empty_tensors
+from pytest_edgeconform.rewrites.graph.experts import dense_experts
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
 from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream
@@ -57,7 +59,8 @@ from pytest_edgeconform.rewrites.graph.layers.transposed import transposed_conv_
 from pytest_edgeconform.rewrites.graph.narrowing import narrow_to_int32
 from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.scans import cumsum_as_product
+from pytest_edgeconform.rewrites.graph.rotary import rotate_in_reals
+from pytest_edgeconform.rewrites.graph.scans import cumsum_as_product, scans_by_doubling
 from pytest_edgeconform.rewrites.graph.scatters import explicit_scatters
 from pytest_edgeconform.rewrites.graph.selects import align_selects
 from pytest_edgeconform.rewrites.graph.silent.axes import (
@@ -140,6 +143,8 @@ __all__ = [
     "copy_weight_views",
     "count_dims_from_the_end",
     "cumsum_as_product",
+    "dense_experts",
+    "drop_empty_tensors",
     "exact_floor_division",
     "expand_addmm",
     "expand_by_cat",
@@ -186,10 +191,12 @@ __all__ = [
     "resize_by_matmul",
     "rewrite",
     "rewrite_program",
+    "rotate_in_reals",
     "round_by_floor_division",
     "row_major_boundary",
     "sample_by_products",
     "sample_with_border",
+    "scans_by_doubling",
     "separate_outputs",
     "separate_scalar_types",
     "shift_softmax",

@@ -9,7 +9,7 @@ from pytest_edgeconform.rewrites.graph import library, tables, whole
 from tests.rewrites.graph import text_cases as cases
 from tests.rewrites.graph.helpers import assert_exact, assert_same, calls, exported, few, op_names
 
-GATHER_OPS = "index index_select gather"
+GATHER_OPS = "index index_select gather diagonal"
 #: Each rewrite, with the functions that it must compute and the ops that it must remove.
 CLAIMS = [
     (rewrites.attention_as_products, cases.ATTENTION, "scaled_dot_product_attention"),
@@ -25,10 +25,14 @@ CLAIMS = [
     (
         rewrites.explicit_scatters,
         cases.SCATTERS,
-        "copy index_put scatter scatter_add select_scatter slice_scatter",
+        "copy index_put masked_scatter scatter scatter_add select_scatter slice_scatter",
     ),
     (rewrites.cumsum_as_product, cases.SUMS, "cumsum"),
-    (rewrites.explicit_sorting, cases.SORTS, "sort topk"),
+    (rewrites.explicit_sorting, cases.SORTS, "sort topk bucketize searchsorted"),
+    (rewrites.scans_by_doubling, cases.SCANS, "cumprod cummax"),
+    (rewrites.rotate_in_reals, cases.ROTARY, "view_as_complex polar"),
+    (rewrites.drop_empty_tensors, cases.EMPTIES, "cat"),
+    (rewrites.align_selects, {name: cases.MASKS[name] for name in ["triangle"]}, ""),
     (rewrites.separate_outputs, cases.OUTPUTS, ""),
 ]
 
@@ -101,6 +105,20 @@ def test_narrowing_leaves_no_int64_within_an_int32_boundary(name):
     x, ids, mask = cases.inputs(0)
     program = assert_exact([rewrites.narrow_to_int32], model, x, ids.int(), mask.int())
     assert torch.int64 not in dtypes(program)
+
+
+def test_each_row_gets_the_product_of_its_own_expert():
+    moe = pytest.importorskip("transformers.integrations.moe")
+    weights = cases.TABLE.reshape(5, 8, 8)
+
+    def model(x, ids, mask):
+        ends = torch.histc((ids // 8).float(), 5, 0, 4).cumsum(0, dtype=torch.int32)
+        return moe._grouped_mm(x[:, 0].reshape(12, 8), weights, ends)
+
+    program = assert_exact([rewrites.dense_experts], model, *cases.inputs(0))
+    assert not any("group" in name or "hist" in name for name in op_names(program))
+    for seed in range(1, 6):
+        assert_same(program, model, *cases.inputs(seed))
 
 
 def test_constants_are_stored_unless_that_makes_the_file_much_larger():

@@ -38,6 +38,11 @@ def shifted(ids):
     return result.masked_fill(result == 5, 1)
 
 
+def rotated(x):
+    turns = torch.polar(torch.ones(6, 4), torch.arange(24.0).reshape(6, 4))
+    return torch.view_as_real(torch.view_as_complex(x.reshape(2, 4, 6, 4, 2)) * turns).flatten(3)
+
+
 ATTENTION = {
     "plain": lambda x, ids, mask: attend(x, x.sin(), x.cos()),
     "causal": lambda x, ids, mask: attend(x[:, :, :4], x.sin(), x.cos(), is_causal=True),
@@ -76,6 +81,8 @@ INTEGERS = {
     ],
     "extremes": lambda x, ids, mask: [
         ids.argmax(-1),
+        *ids.min(1),
+        ids.max()[None],
         mask.argmin(1, keepdim=True),
         x.argmax(1) + 1,
         torch.maximum(ids, mask * 30).clamp(5, 35),
@@ -90,6 +97,7 @@ SLICES = {
     "mask": lambda x, ids, mask: mask.bool()[
         torch.arange(2)[:, None, None, None], torch.arange(6)[None, None, None]
     ].float(),
+    "diagonal": lambda x, ids, mask: (x.diagonal(1, 1, 3), x.diagonal(-1, 2, 3)),
     "runs": lambda x, ids, mask: x[:, :, [4, 5, 0, 2, -2]],
     "two_axes": lambda x, ids, mask: x[:, :, torch.tensor([[1], [3]]), torch.tensor([7, 0, 1])],
 }
@@ -118,6 +126,10 @@ SCATTERS = {
         x[:, 0, 0].scatter(1, ids % 8, 1.5),
         x[:, 0, 0].scatter_add(1, ids % 8, x[:, 1, 1]),
     ],
+    "image_tokens": lambda x, ids, mask: [
+        x[:, 0].masked_scatter(mask.bool()[..., None].expand(2, 6, 8), x[:, 1]),
+        x[0, 0].masked_scatter(x[0, 1] > 0, x[1, 1]),
+    ],
     "added": lambda x, ids, mask: x.index_add(2, ids[0] % 6, x.sin()),
 }
 SUMS = {
@@ -127,8 +139,15 @@ SUMS = {
 SORTS = {
     "topk": lambda x, ids, mask: (*x.topk(3), *x.topk(2, 1, largest=False)),
     "few_of_many": lambda x, ids, mask: tuple(x.reshape(2, -1).topk(2)),
+    "buckets": lambda x, ids, mask: [
+        torch.bucketize(x, torch.linspace(-1, 1, 7)),
+        torch.searchsorted(torch.arange(0, 40, 3), ids, side="right"),
+    ],
     "ties": lambda x, ids, mask: tuple((ids % 3).sort(stable=True, descending=True)),
 }
+SCANS = {"all": lambda x, ids, mask: (x.cumprod(2), x.cummax(-1)[0], mask.cumprod(1))}
+ROTARY = {"complex": lambda x, ids, mask: rotated(x)}
+EMPTIES = {"cache": lambda x, ids, mask: torch.cat([torch.tensor([]), x], -2).tanh()}
 OUTPUTS = {
     "repeated": lambda x, ids, mask: (y := x.tanh(), y, y),
     "input": lambda x, ids, mask: (x.tanh(), x, mask),

@@ -114,7 +114,8 @@ def integer_form(node: fx.Node) -> Form:
     if op in forms.RESHAPES and dtype_of(source_of(node.all_input_nodes[0])) in INTEGERS:
         # Token ids on their way to a lookup stay integers, since fp16 would round them.
         return None
-    return forms.INTEGER[op] if op in forms.INTEGER and result in INTEGERS else _same_op(node)
+    integers = result in INTEGERS or op in (aten.max, aten.min)
+    return forms.INTEGER[op] if op in forms.INTEGER and integers else _same_op(node)
 
 
 def _in_floats(node: fx.Node, form: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

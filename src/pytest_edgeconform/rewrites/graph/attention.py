@@ -13,6 +13,7 @@ from pytest_edgeconform.rewrites.graph.float_forms import MOVES
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
+    INTEGERS,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
@@ -93,6 +94,18 @@ def _may_hide_a_row(graph: Graph, mask: fx.Node) -> bool:
     return total and any(part.any() and not part.all() for part in hidden)
 
 
+def _is_learned(graph: Graph, mask: fx.Node) -> bool:
+    """Whether it needs a gradient, for which torch traces attention with other strides."""
+    pending, seen = [mask], {mask}
+    while pending:
+        if (node := pending.pop()).op == "placeholder" and node.meta["val"].requires_grad:
+            return True
+        if dtype_of(node) not in (torch.bool, *INTEGERS):
+            pending += [each for each in node.all_input_nodes if each not in seen]
+            seen.update(node.all_input_nodes)
+    return False
+
+
 def _any_mask(test: Callable[[Graph, fx.Node], bool]) -> Callable[[Graph], bool]:
     def when(graph: Graph) -> bool:
         masks = (_mask(node) for node in graph.calls(_ATTENTION) if not graph.is_constant(node))
@@ -112,7 +125,12 @@ attention_as_products = GraphRewrite(
             "the exporter adds an IsNaN to masked attention, which the GPU lacks",
             when=any_call(lambda node: dtype_of(_mask(node)) == torch.bool, _ATTENTION),
         ),
-        Need(ONNX_GPU, "the exporter cannot write its attention", ["onnx.export"], None),
+        Need(
+            (*ONNX_GPU, "onnx"),
+            "the exporter fails on attention whose mask comes from a weight",
+            ["onnx.export"],
+            _any_mask(_is_learned),
+        ),
         Need(
             LITERT_GPU,
             "shared heads are lowered to a broadcast at rank 5, which the GPU lacks",

@@ -11,8 +11,11 @@ from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
+    EXECUTORCH_CPU,
     INTEGERS,
+    LACKING,
     LITERT_GPU,
+    ONNX_GPU,
     WEBGPU,
     dtypes_at,
     packet_of,
@@ -28,6 +31,7 @@ _ON_WEBGPU = _MOVES | {
     *(aten.sqrt, aten.rsqrt, aten.tanh, aten.sigmoid, aten.relu, aten.gelu, aten.full, aten.cat),
     *(aten.linear, aten.mm, aten.bmm, aten.addmm, aten.split_with_sizes, operator.getitem),
 }
+_WITHOUT_KERNEL = {aten.polar, aten.complex, aten.bucketize, aten.searchsorted, aten.scatter_reduce}
 #: The names of the ops on constants that LiteRT's converter does not compute.
 _LEFT_BY_LITERT = re.compile(
     "upsample|convolution|grid_sampler|pool|_norm|softmax|attention|^(arg.*|any|gelu|repeat|topk|sort)$"
@@ -101,20 +105,22 @@ store_constants = GraphRewrite(
         Need(
             WEBGPU,
             "the converter keeps the ops that make constants, and the runtime lacks some",
-            when=_any_constant(_unfit_for_webgpu),
+            LACKING,
+            _any_constant(_unfit_for_webgpu),
         ),
         Need(
             LITERT_GPU,
             "the GPU takes no op on constants alone, and the converter leaves some",
-            ["litert.constant-operand"],
+            ["litert.constant-operand", *LACKING],
             _any_constant(_unfit_for_litert),
         ),
         Need(
-            ("xnnpack", "portable"),
+            EXECUTORCH_CPU,
             "an op that makes a constant has no kernel",
-            ["executorch.missing-kernel", "executorch.lowering"],
-            None,
+            LACKING,
+            _any_constant(lambda node: packet_of(node) in _WITHOUT_KERNEL),
         ),
+        Need((*ONNX_GPU, "onnx"), "the exporter cannot write a constant", ["onnx.export"], None),
     ],
     phase=Phase.LAST,
 )

@@ -24,7 +24,8 @@ MOVES = RESHAPES | {
 ARITHMETIC = frozenset(
     {
         *(aten.add, aten.sub, aten.mul, aten.neg, aten.abs, aten.relu, aten.minimum, aten.clamp),
-        *(aten.sum, aten.cumsum, aten.amax, aten.amin, aten.mm, aten.bmm, aten.matmul),
+        *(aten.mm, aten.prod),
+        *(aten.sum, aten.cumsum, aten.cumprod, aten.amax, aten.amin, aten.bmm, aten.matmul),
     }
 )
 
@@ -88,7 +89,22 @@ def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return place if keepdim else place.squeeze(dim)
 
 
+def _max(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return _any(x)
+    place = _argmax(x, dim, keepdim)
+    return place if place is NotImplemented else [x.amax(dim, keepdim), place]
+
+
+def _min(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(found := _max(-x, *args, **kwargs), list):
+        return [-found[0], found[1]]
+    return found if found is NotImplemented else -found
+
+
 INTEGER: Forms = {
+    aten.max: _max,
+    aten.min: _min,
     aten.div: _divide,
     aten.floor_divide: whole.floor_quotient,
     aten.remainder: lambda a, b: a - whole.floor_quotient(a, b) * b,

@@ -1,7 +1,7 @@
 """Rewrites of ``index``, ``index_select``, ``gather``, and ``embedding`` in a computed table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
+    LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
@@ -34,7 +35,12 @@ from pytest_edgeconform.rewrites.graph.picking import (
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
-_GATHERS = (aten.index.Tensor, aten.index_select.default, aten.gather.default)
+_GATHERS = (
+    aten.index.Tensor,
+    aten.index_select.default,
+    aten.gather.default,
+    aten.diagonal.default,
+)
 #: A one-hot matrix of more elements than this would not fit a GPU's buffer.
 LARGEST_ONE_HOT = 2**25
 
@@ -88,6 +94,14 @@ def _by_product(x: Tensor, sizes: Sequence[int], index: Tensor) -> Tensor:
     return picked
 
 
+def _diagonal_coordinates(
+    x: Tensor, shape: Sequence[int], offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> list[Tensor]:
+    starts = {dim1 % x.dim(): max(-offset, 0), dim2 % x.dim(): max(offset, 0)}
+    *others, last = (along(size, len(shape), axis) for axis, size in enumerate(shape))
+    return [last + starts[axis] if axis in starts else others.pop(0) for axis in range(x.dim())]
+
+
 def _gathered(node: fx.Node, pick: Pick | None, x: Tensor, *args: Any, **_: Any) -> Any:
     """The call by slices where those will do, or else by ``pick``. It declines the other kind."""
     shape, picked = node.meta["val"].shape, []
@@ -107,6 +121,8 @@ def _gathered(node: fx.Node, pick: Pick | None, x: Tensor, *args: Any, **_: Any)
             coordinates = [along(size, x.dim(), axis) for axis, size in enumerate(shape)]
             coordinates[args[0]] = args[1][(None,) * (x.dim() - args[1].dim())]
             result = take(x, coordinates, shape, noting)
+        elif node.target is aten.diagonal.default:
+            result = take(x, _diagonal_coordinates(x, shape, *args), shape, noting)
         elif node.target is aten.embedding.default:
             result = select(x, 0, args[0], noting)
         else:
@@ -136,17 +152,18 @@ def _rewrite(pick: Pick | None, graph: Graph) -> int:
 def _unfit_for_webgpu(node: fx.Node) -> bool:
     """It has ``gather`` and ``index_select``, and its ``index`` is wrong for a negative one."""
     source = node.all_input_nodes[0].meta["val"]
-    return node.target is aten.index.Tensor or source.dtype == torch.bool or source.dim() > 4
+    lacking = node.target in (aten.index.Tensor, aten.diagonal.default)
+    return lacking or source.dtype == torch.bool or source.dim() > 4
 
 
 def _unfit_for_onnx(node: fx.Node) -> bool:
     """The exporter works on an ``index`` in int64, and the GPU gathers elements of floats alone."""
     if node.target is aten.gather.default:
         return dtype_of(node) != torch.float32
-    return node.target is aten.index.Tensor
+    return node.target in (aten.index.Tensor, aten.diagonal.default)
 
 
-def _needed(pick: Pick | None, unfit: Any) -> Any:
+def _needed(pick: Pick | None, unfit: Callable[[fx.Node], bool]) -> Callable[[Graph], bool]:
     """A ``when``: the rewrite removes a call that the backend cannot take."""
 
     def when(graph: Graph) -> bool:
@@ -161,7 +178,7 @@ def _needed(pick: Pick | None, unfit: Any) -> Any:
     return when
 
 
-_INDEX_RULES = ("webgpu.index-form", "webgpu.negative-index")
+_INDEX_RULES = ("webgpu.index-form", "webgpu.negative-index", *LACKING)
 _NO_GATHER = "indexing becomes GATHER_ND, which the GPU lacks"
 _ONLY_VECTORS = "the runtime indexes only a vector of numbers, from its front"
 _WIDE_INDICES = "the exporter indexes with ops on int64 or booleans, which the GPU lacks"
@@ -172,8 +189,8 @@ gathers_as_slices = GraphRewrite(
     partial(_rewrite, None),
     needs=[
         Need(WEBGPU, _ONLY_VECTORS, _INDEX_RULES, _needed(None, _unfit_for_webgpu)),
-        Need(LITERT_GPU, _NO_GATHER),
-        Need(ONNX_GPU, _WIDE_INDICES, when=_needed(None, _unfit_for_onnx)),
+        Need(LITERT_GPU, _NO_GATHER, LACKING),
+        Need(ONNX_GPU, _WIDE_INDICES, LACKING, _needed(None, _unfit_for_onnx)),
     ],
     phase=Phase.EXPAND,
 )
@@ -184,7 +201,7 @@ gathers_as_lookups = GraphRewrite(
     partial(_rewrite, _by_lookup),
     needs=[
         Need(WEBGPU, _ONLY_VECTORS, _INDEX_RULES, _needed(_by_lookup, _unfit_for_webgpu)),
-        Need(ONNX_GPU, _WIDE_INDICES, when=_needed(_by_lookup, _unfit_for_onnx)),
+        Need(ONNX_GPU, _WIDE_INDICES, LACKING, _needed(_by_lookup, _unfit_for_onnx)),
     ],
     phase=Phase.EXPAND,
 )
@@ -193,6 +210,6 @@ gathers_as_products = GraphRewrite(
     "gathers_as_products",
     "LiteRT's GPU accelerator can index only a constant table",
     partial(_rewrite, _by_product),
-    needs=[Need(LITERT_GPU, _NO_GATHER)],
+    needs=[Need(LITERT_GPU, _NO_GATHER, LACKING)],
     phase=Phase.EXPAND,
 )

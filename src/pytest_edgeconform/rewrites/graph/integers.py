@@ -18,6 +18,7 @@ from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
     INTEGERS,
+    LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
@@ -79,7 +80,7 @@ def _mask_need(backends: tuple[str, ...], why: str, takes: Test, *rules: str) ->
         calls = (node for node in graph.calls() if movable(graph, node, [torch.bool]))
         return any(mask_form(node) and not takes(node) for node in calls)
 
-    return Need(backends, why, rules, when)
+    return Need(backends, why, (*rules, *LACKING), when)
 
 
 masks_as_floats = GraphRewrite(
@@ -125,7 +126,7 @@ def _litert_takes_integers(node: fx.Node) -> bool:
     op = packet_of(node)
     if op in (aten.add, aten.sub, aten.mul, aten.maximum, aten.minimum, *COMPARISONS):
         return dtype_of(node) == torch.float32 or _one_rank(node)
-    usual = _SUMS | MOVES | {aten._to_copy, aten.argmax, aten.neg, aten.abs, aten.where}
+    usual = _SUMS | MOVES | {aten._to_copy, aten.argmax, aten.max, aten.neg, aten.abs, aten.where}
     return dtype_of(node) == torch.float32 or op in usual - {aten.constant_pad_nd}
 
 
@@ -145,7 +146,7 @@ def _integer_need(backends: tuple[str, ...], why: str, takes: Test, *rules: str)
         calls = (node for node in graph.calls() if movable(graph, node, INTEGERS))
         return any(integer_form(node) and not takes(node) for node in calls)
 
-    return Need(backends, why, rules, when)
+    return Need(backends, why, (*rules, *LACKING), when)
 
 
 integer_math_as_floats = GraphRewrite(

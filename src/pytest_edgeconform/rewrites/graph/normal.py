@@ -72,6 +72,7 @@ _ASSERTIONS = frozenset({aten._assert_tensor_metadata.default, aten._assert_asyn
 _SIZE_ASSERTIONS = frozenset(
     {aten._assert_scalar.default, aten.sym_constrain_range_for_size.default}
 )
+_FILLS = frozenset({aten.full_like.default, aten.empty.memory_format})
 VIEWS = frozenset({aten.view.default, aten._unsafe_view.default})
 COPIES = frozenset(
     {aten.alias.default, aten.clone.default, aten.contiguous.default, aten.detach.default}
@@ -96,7 +97,7 @@ def normalised(exported: ExportedProgram) -> ExportedProgram:
     for node in list(graph.nodes):
         if node.target in _ASSERTIONS or (fixed and node.target in _SIZE_ASSERTIONS):
             graph.erase_node(node)
-        elif node.target is aten.full_like.default:
+        elif node.target in _FILLS:
             _as_full(node)
         elif node.target in VIEWS:
             node.target = aten.reshape.default
@@ -116,10 +117,11 @@ def _has_dynamic_size(value: object) -> bool:
 
 
 def _as_full(node: fx.Node) -> None:
-    """``full_like`` reads only a shape, so at a fixed one it is a constant."""
+    """``full_like`` reads only a shape, so at a fixed one it is a constant. ``empty`` is zeros."""
     value = node.meta["val"]
     if not _has_dynamic_size(value):
-        node.target, node.args = aten.full.default, (list(value.shape), node.args[1])
+        filling = node.args[1] if node.target is aten.full_like.default else 0
+        node.target, node.args = aten.full.default, (list(value.shape), filling)
         node.kwargs = {"dtype": value.dtype}
 
 

@@ -12,6 +12,14 @@ WEBGPU = ("webgpu",)
 LITERT_GPU = ("litert-gpu", "litert-web")
 ONNX_GPU = ("onnx-webgpu", "onnx-web")
 GPUS = (*WEBGPU, *LITERT_GPU, *ONNX_GPU)
+EXECUTORCH_CPU = ("xnnpack", "portable")
+CPUS = (*EXECUTORCH_CPU, "litert-cpu", "onnx")
+
+#: The rules under which a backend reports an op that it lacks, whichever op that is.
+LACKING = (
+    *("coverage.cpu-kernel", "webgpu.unregistered-op", "executorch.missing-kernel"),
+    *("executorch.lowering", "litert.unsupported-op", "litert.convert", "onnx.cpu-node"),
+)
 
 INTEGERS = frozenset({torch.int32, torch.int64})
 #: float32 holds every integer below this.

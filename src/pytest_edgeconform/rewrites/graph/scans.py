@@ -1,14 +1,24 @@
-"""Rewrites of ops that walk along a row: running sums, ``topk`` and ``sort``."""
+"""Rewrites of ops that walk along a row: running sums, products and extremes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, WEBGPU, any_call, is_fixed
+from pytest_edgeconform.rewrites.graph.operands import (
+    EXECUTORCH_CPU,
+    GPUS,
+    LITERT_GPU,
+    WEBGPU,
+    any_call,
+    is_fixed,
+)
 
 #: A longer row is summed in blocks of this many, which bounds the work for each element.
 _BLOCK = 64
@@ -56,4 +66,44 @@ cumsum_as_product = GraphRewrite(
             any_call(_along_the_batch, aten.cumsum.default),
         ),
     ],
+)
+
+
+def _doubling(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> Tensor:
+    """After each step, an element covers twice as many of those before it."""
+    length, reach = x.shape[dim], 1
+    while reach < length:
+        later = combine(x.narrow(dim, 0, length - reach), x.narrow(dim, reach, length - reach))
+        x, reach = torch.cat([x.narrow(dim, 0, reach), later], dim), 2 * reach
+    return x
+
+
+_SCANS: dict[Any, Any] = {
+    aten.cumprod.default: torch.mul,
+    aten.cummax.default: torch.maximum,
+    aten.cummin.default: torch.minimum,
+}
+
+
+def _scanned(node: fx.Node, x: Tensor, dim: int, **_: Any) -> Any:
+    if not x.dim() or not is_fixed(x.shape[dim]):
+        return NotImplemented
+    if node.target is aten.cumprod.default:
+        return _doubling(torch.mul, x.to(node.meta["val"].dtype), dim)
+    # The second result has the place of each extreme.
+    if any(user.users and user.args[1] for user in node.users):
+        return NotImplemented
+    return [_doubling(_SCANS[node.target], x, dim)]
+
+
+def _scan(graph: Graph) -> int:
+    return sum(graph.replace(node, partial(_scanned, node)) for node in graph.calls(*_SCANS))
+
+
+scans_by_doubling = GraphRewrite(
+    "scans_by_doubling",
+    "edge runtimes have no running product, maximum or minimum",
+    _scan,
+    needs=[Need((*GPUS, *EXECUTORCH_CPU), "the runtime has no cumprod, cummax or cummin")],
+    phase=Phase.EXPAND,
 )

@@ -6,15 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
 from pytest_edgeconform.rewrites.graph.gathers import LARGEST_ONE_HOT
+from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
+    LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
+    WHOLE_FLOATS,
     any_call,
     dtype_of,
     is_fixed,
@@ -134,7 +138,21 @@ def _index_put(
     return result.reshape(sizes[0], sizes[2], -1).transpose(1, 2).reshape(x.shape)
 
 
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Any:
+    """The n-th place of the mask takes the n-th element, or with a mask of rows the n-th row."""
+    if not is_fixed(*x.shape, *source.shape) or not 0 < source.numel() < WHOLE_FLOATS:
+        return NotImplemented
+    width = x.shape[-1] if mask.shape == (*x.shape[:-1], 1) else 1
+    if source.numel() % width or mask.numel() * width != x.numel():
+        mask, width = mask.expand(x.shape), 1
+    chosen = mask.reshape(1, -1).float()
+    places = ((chosen.cumsum(1) - 1.0) * chosen).int()
+    rows = functional.embedding(places, source.reshape(-1, width))
+    return torch.where(mask, rows.reshape(x.shape), x)
+
+
 _FORMS: dict[Any, Any] = {
+    aten.masked_scatter.default: _masked_scatter,
     aten.copy.default: lambda x, value, *_: _filling(value, x, x.shape),
     aten.slice_scatter.default: _slice_scatter,
     aten.select_scatter.default: _select_scatter,
@@ -143,6 +161,15 @@ _FORMS: dict[Any, Any] = {
     aten.scatter_add.default: lambda *args: _scatter(*args, add=True),
     aten.index_put.default: _index_put,
 }
+
+
+def _write_out(graph: Graph) -> int:
+    for node in graph.calls(aten.masked_scatter.default):
+        # The op broadcasts its mask, and a mask of whole rows is far cheaper.
+        mask: Any = node.args[1]
+        if mask.target is aten.expand.default and mask.meta["val"].shape == node.meta["val"].shape:
+            node.update_arg(1, mask.args[0])
+    return by_op(_FORMS)(graph)
 
 
 def _is_no_plain_copy(node: fx.Node) -> bool:
@@ -159,12 +186,12 @@ def _unfit_for_litert(node: fx.Node) -> bool:
     return _is_no_plain_copy(node)
 
 
-def _unfit_for_onnx(graph: Any) -> bool:
+def _unfit_for_onnx(graph: Graph) -> bool:
     """The exporter works on computed indices in int64."""
 
     def unfit(node: fx.Node) -> bool:
         varying = (each for each in node.all_input_nodes if not graph.is_constant(each))
-        indexed = packet_of(node) is aten.index_put and any(
+        indexed = packet_of(node) in (aten.index_put, aten.masked_scatter) and any(
             dtype_of(each) != torch.float32 for each in varying
         )
         # The GPU's kernel needs as many values as indices.
@@ -178,11 +205,13 @@ def _unfit_for_onnx(graph: Any) -> bool:
 explicit_scatters = GraphRewrite(
     "explicit_scatters",
     "GPU runtimes have few ops that assign to part of a tensor",
-    by_op(_FORMS),
+    _write_out,
     needs=[
-        Need(WEBGPU, "the runtime has no scatter", when=any_call(_is_no_plain_copy, *_FORMS)),
-        Need(LITERT_GPU, "the GPU has no scatter", when=any_call(_unfit_for_litert, *_FORMS)),
-        Need(ONNX_GPU, "the exporter scatters with ops that the GPU lacks", when=_unfit_for_onnx),
+        Need(WEBGPU, "the runtime has no scatter", LACKING, any_call(_is_no_plain_copy, *_FORMS)),
+        Need(LITERT_GPU, "the GPU has no scatter", LACKING, any_call(_unfit_for_litert, *_FORMS)),
+        Need(
+            ONNX_GPU, "the exporter scatters with ops that the GPU lacks", LACKING, _unfit_for_onnx
+        ),
     ],
     phase=Phase.EXPAND,
 )

@@ -1,4 +1,4 @@
-"""Writes ``topk`` and ``sort`` in arithmetic, for runtimes that cannot sort."""
+"""Writes ``topk``, ``sort`` and ``bucketize`` in arithmetic, for runtimes that cannot sort."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
+    EXECUTORCH_CPU,
+    LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
@@ -70,6 +72,24 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool = Fal
     return _topk(x, x.shape[dim], dim, descending) if x.dim() else NotImplemented
 
 
+def _bucketize(x: Any, edges: Tensor, out_int32: bool = False, right: bool = False) -> Any:
+    """A value's place among sorted edges is the number of edges below it."""
+    if not isinstance(x, Tensor) or edges.dim() != 1 or not is_fixed(*x.shape, *edges.shape):
+        return NotImplemented
+    limit = torch.finfo(torch.float32).max
+    lead = x.reshape(1, 1, -1, 1).float().clamp(-limit, limit) - edges.reshape(1, 1, 1, -1).float()
+    places = (lead >= 0.0 if right else lead > 0.0).float().sum(-1).reshape(x.shape)
+    return places.to(torch.int32 if out_int32 else torch.int64)
+
+
+def _searchsorted(
+    edges: Tensor, x: Any, side: str | None = None, sorter: Tensor | None = None, **options: Any
+) -> Any:
+    options["right"] = options.get("right") or side == "right"
+    return _bucketize(x, edges, **options) if sorter is None else NotImplemented
+
+
+_SEARCHES: dict[Any, Any] = {aten.bucketize: _bucketize, aten.searchsorted: _searchsorted}
 _FORMS: dict[Any, Any] = {
     aten.topk.default: _topk,
     aten.sort.default: _sort,
@@ -88,9 +108,18 @@ def _computes_on_integers(node: Any) -> bool:
 explicit_sorting = GraphRewrite(
     "explicit_sorting",
     "GPU runtimes have no topk or sort",
-    by_op(_FORMS),
+    by_op(_FORMS | _SEARCHES),
     needs=[
-        Need(WEBGPU, "the runtime cannot sort"),
+        Need(WEBGPU, "the runtime cannot sort or search", LACKING),
+        Need(
+            EXECUTORCH_CPU, "there is no kernel for sort", LACKING, any_call(bool, aten.sort), "1.7"
+        ),
+        Need(
+            (*EXECUTORCH_CPU, *ONNX_GPU),
+            "the runtime cannot search among sorted values",
+            LACKING,
+            any_call(bool, *_SEARCHES),
+        ),
         Need((*LITERT_GPU, "litert-cpu"), "the converter sorts with an op that has no kernel"),
         Need(
             ONNX_GPU,
