@@ -97,7 +97,7 @@ SLICES = {
     "mask": lambda x, ids, mask: mask.bool()[
         torch.arange(2)[:, None, None, None], torch.arange(6)[None, None, None]
     ].float(),
-    "diagonal": lambda x, ids, mask: (x.diagonal(1, 1, 3), x.diagonal(-1, 2, 3)),
+    "diagonal": lambda x, ids, mask: x.diagonal(-1, 2, 3),
     "runs": lambda x, ids, mask: x[:, :, [4, 5, 0, 2, -2]],
     "two_axes": lambda x, ids, mask: x[:, :, torch.tensor([[1], [3]]), torch.tensor([7, 0, 1])],
 }
@@ -109,6 +109,7 @@ GATHERS = {
     "rows": lambda x, ids, mask: x.gather(2, mask[:, None, :, None].expand(2, 4, 6, 8)),
     "two_indices": lambda x, ids, mask: x[:, mask, ids % 6],
     "table": lambda x, ids, mask: TABLE[ids] + functional.embedding(ids, x.reshape(48, 8)),
+    "diagonal": lambda x, ids, mask: x.diagonal(1, 1, 3),
     "integers": lambda x, ids, mask: ids.gather(1, mask * 3),
 }
 SCATTERS = {
