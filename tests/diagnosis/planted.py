@@ -21,7 +21,7 @@ class TestViT(ConformanceSuite):
 def run(pytester, arguments, *options):
     """Run the suite of ``planted(arguments)``."""
     pytester.makepyfile(test_vit=SUITE.format(arguments))
-    return pytester.runpytest("-W", "ignore", *options)
+    return pytester.runpytest("-W", "ignore", "--edge-no-search", *options)
 
 
 def planted(backend, plant=None, *, depth=12, program=(), **fields):

@@ -166,3 +166,13 @@ def test_a_recipe_is_short_and_text_stays_text(monkeypatch, count):
 def test_port_stays_a_function_after_its_package_is_imported():
     assert script.__package__ == "pytest_edgeconform.port"
     assert callable(edge.port)
+
+
+@pytest.mark.gpu
+def test_a_failure_in_fp16_gets_the_rewrite_that_the_simulation_points_to():
+    source = "def loud():\n    return nn.LayerNorm(64), torch.randn(1, 4, 64) * 2000\n"
+    Path("models.py").write_text(MODELS + source)
+    done = edge.port("models.py:loud", "litert-gpu", precision="fp16", out="out")
+    (applied,) = done.rewrites
+    assert applied.rewrite.name == "shrink_norms"
+    assert "fp16 ends at 65504" in applied.why

@@ -30,7 +30,8 @@ class TestFaulty(test_sam2.TestSam2):
 def check(project):  # noqa: F811
     def run(test, *args, rewrite="", more=""):
         (project.path / "test_toy.py").write_text(WITHOUT.format(rewrite=rewrite, more=more))
-        return project.run("--edge-backend=webgpu", "--edge-param=size=64", "-k", test, *args)
+        options = "--edge-backend=webgpu", "--edge-param=size=64", "--edge-no-search"
+        return project.run(*options, "-k", test, *args)
 
     return run
 
