@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import permutations
 from typing import Any
 
 import torch
@@ -68,6 +69,24 @@ def _mask(node: fx.Node) -> Any:
     return node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
 
 
+def _narrowest(graph: Graph, mask: fx.Node) -> fx.Node:
+    """The mask before the ops that only broadcast it, which the sum with the scores does too."""
+    if mask.target is aten.expand.default:
+        return _narrowest(graph, mask.all_input_nodes[0])
+    if mask.target is aten.bitwise_and.Tensor and len(mask.all_input_nodes) == 2:
+        for ones, other in permutations(mask.all_input_nodes):
+            if graph.is_constant(ones) and graph.value(ones).all():
+                return _narrowest(graph, other)
+    return mask
+
+
+def _write_out(graph: Graph) -> int:
+    for node in graph.calls(_ATTENTION):
+        if len(node.args) > 3 and (mask := _mask(node)):
+            node.update_arg(3, _narrowest(graph, mask))
+    return by_op({_ATTENTION: _attend})(graph)
+
+
 def _shares_heads(node: fx.Node) -> bool:
     query, key = (operand.meta["val"] for operand in node.args[:2])  # type: ignore[union-attr]
     return bool(query.shape[:-2] != key.shape[:-2])
@@ -117,7 +136,7 @@ def _any_mask(test: Callable[[Graph, fx.Node], bool]) -> Callable[[Graph], bool]
 attention_as_products = GraphRewrite(
     "attention_as_products",
     "torch's SDPA is lowered with tests for infinity and NaN, which GPU runtimes leave to the CPU",
-    by_op({_ATTENTION: _attend}),
+    _write_out,
     needs=[
         Need(WEBGPU, "attention is lowered with ops that the runtime lacks"),
         Need(
