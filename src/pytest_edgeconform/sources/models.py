@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -99,7 +99,7 @@ def with_calls(source: Source) -> tuple[torch.nn.Module, list[Call]]:
         if source.kind == "function":
             return _from_function(source.path, source.function)
         program = _program(source.path)
-        module = program.module(check_guards=False)
+        module: Any = program.module(check_guards=False)
         # Its own refuse to run, though its graph has no modes for them to change.
         del module.train, module.eval
         # A stored sample that has any keywords has only keywords, which this check would refuse.
