@@ -151,3 +151,10 @@ def test_a_fallback_names_its_module_its_line_and_the_reason(tmp_path, backend, 
     assert reason in found[0].message
     inside = [str(node.origin) for node in model.nodes() if node.op == "aten.linear.default"]
     assert sorted(inside) == [f"{block}.linear ({_place(1)})" for block in (0, 1)]
+
+
+def test_a_partition_of_constants_alone_is_lowered(tmp_path):
+    """A roll, as in Swin, computes its indices in a partition that has no other input."""
+    module, inputs = Fn(lambda x: x.roll(1, 1).tanh()), (randn(2, 5),)
+    model = lower(tmp_path / "net.pte", module, inputs)
+    assert "aten.fmod.Scalar" in model.op_counts(delegated=False)

@@ -40,6 +40,7 @@ from pytest_edgeconform.rewrites.graph.layers.norms import unfuse_l2_norm, write
 from pytest_edgeconform.rewrites.graph.layers.pads import write_out_pads
 from pytest_edgeconform.rewrites.graph.layers.pools import fix_adaptive_pools, write_out_pools
 from pytest_edgeconform.rewrites.graph.layers.ranks import lower_rank
+from pytest_edgeconform.rewrites.graph.layers.recurrence import unroll_recurrence
 from pytest_edgeconform.rewrites.graph.layers.reductions import (
     fold_softmax_of_one,
     reduce_last_axis,
@@ -219,6 +220,7 @@ __all__ = [
     "unfuse_l2_norm",
     "unfuse_relu",
     "unit_rms_weight",
+    "unroll_recurrence",
     "weigh_rms_norms",
     "widen_unit_clamp",
     "wrap_method",

@@ -7,8 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.pass_base import ExportPass
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
 
 from pytest_edgeconform.backends.base import Job, Settings
@@ -64,7 +68,7 @@ def write(
 def converting(settings: Settings, program: ExportedProgram | None = None) -> Iterator[None]:
     """Surrounds a lowering: keeps origins, saves time, and turns its errors into a refusal."""
     try:
-        with tracking(), _no_chatter(), _shortcuts(settings):
+        with tracking(), _no_chatter(), _one_fake_mode(), _shortcuts(settings):
             yield
     except EdgeError, OSError, MemoryError:
         raise
@@ -79,6 +83,23 @@ def _shortcuts(settings: Settings) -> AbstractContextManager[None]:
     from pytest_edgeconform.backends.executorch.shortcuts import shortcuts
 
     return shortcuts()
+
+
+def _one_fake_mode() -> AbstractContextManager[object]:
+    """Keeps ExecuTorch from failing with "fake mode ... doesn't match", as it does on Swin.
+
+    A pass is given the real value of each scalar constant. If a partition has no other inputs, the
+    pass finds no fake mode among them and starts a second one.
+    """
+    stock = ExportPass.inputs
+
+    def inputs(self: ExportPass, module: fx.GraphModule) -> list[Any]:
+        given: list[Any] = stock(self, module)
+        fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        all_real = not any(isinstance(one, FakeTensor) for one in given)
+        return fakes if all_real and all(isinstance(one, FakeTensor) for one in fakes) else given
+
+    return patch.object(ExportPass, "inputs", inputs)
 
 
 @contextmanager

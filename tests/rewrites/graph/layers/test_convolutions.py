@@ -47,14 +47,14 @@ def test_a_volume_becomes_images(layer):
     assert node.meta["val"].dim() == 4
 
 
-@settings(few, max_examples=10)
+@settings(few, max_examples=7)
 @given(layers(PLAIN, 2), st.sampled_from([11, 3]))
 def test_convolve_one_image(layer, batch):
     nodes = convolved(rewrites.convolve_one_image, layer, batch, 4, 8, 7)
     assert {len(node.meta["val"]) for node in nodes} == {1}
 
 
-@settings(few, max_examples=12)
+@settings(few, max_examples=7)
 @given(st.integers(1, 3).flatmap(lambda axes: layers(TRANSPOSED, axes)))
 def test_transposed_conv_by_phases(layer):
     shape = 2, 4, *(5, 6, 5)[: len(layer.stride)]

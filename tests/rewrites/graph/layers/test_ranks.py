@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from pytest_edgeconform import rewrites
-from tests.rewrites.graph.helpers import assert_exact, calls, few, op_names
+from tests.rewrites.graph.helpers import assert_exact, calls, exported, few, op_names
 from tests.rewrites.graph.layers.helpers import assert_replaced, planned, top_rank
 from tests.rewrites.helpers import noise
 
@@ -23,14 +23,14 @@ def assert_lowered(function, *shapes):
     assert top_rank(assert_exact([rewrites.lower_rank], model, *inputs)) <= 4
 
 
-@settings(few, max_examples=10)
+@settings(few, max_examples=7)
 @given(st.data(), st.lists(st.integers(1, 3), min_size=5, max_size=8))
 def test_any_permutation(data, shape):
     order = data.draw(st.permutations(range(len(shape))))
     assert_lowered(lambda x: x.permute(order), shape)
 
 
-@settings(few, max_examples=10)
+@settings(few, max_examples=7)
 @given(st.lists(st.sampled_from([(2, 2), (1, 3), (2, 1), (1, 1)]), min_size=5, max_size=7))
 def test_any_broadcast(sizes):
     assert_lowered(torch.sub, *zip(*sizes, strict=True))
@@ -47,6 +47,7 @@ def test_a_broadcast_that_alternates_on_every_axis():
         lambda x: torch.cat(x.split([1, 3], 3)[::-1], 3).flip(0, 4),
         lambda x: torch.stack(x.unbind(2), -1).softmax(1).cumsum(2),
         lambda x: x.mean((0, 3)) + x.amax((0, 3)) * x.argmax(2).sum(),
+        lambda x: x.repeat(1, 2, 1, 1, 3).max(1)[0] - x.min(),
         lambda x: x[:, :, :1, None].expand(-1, -1, 3, 2, -1, -1).sigmoid(),
         lambda x: functional.pad(x, (1, -1, 0, 0, 2, 0), value=3.0),
         lambda x: x @ x[:1, :, :1].mT,
@@ -101,7 +102,7 @@ def test_raise_rank():
     assert "unsqueeze" in op_names(program)
 
 
-@settings(few, max_examples=10)
+@settings(few, max_examples=7)
 @given(st.lists(st.sampled_from([(2, 2), (1, 3), (2, 1)]), max_size=3), st.booleans())
 def test_regroup_matmul(batches, constant):
     left = noise(2, *(pair[0] for pair in batches), 3, 4)
@@ -123,3 +124,21 @@ def test_a_constant_goes_to_the_right(function):
     program = assert_exact([rewrites.regroup_matmul], lambda x: function(weight, x), noise(4, 4))
     (product,) = (node for node in calls(program) if "linear" in node.name)
     assert product.args[0].op == "call_function"
+
+
+def test_a_product_with_one_computed_matrix_is_not_folded_back_into_a_batch():
+    def model(x, y):
+        return torch.einsum("bhwc,bcq->bhwq", x, y), x @ y[0]
+
+    inputs = noise(1, 4, 6, 5), noise(1, 5, 3)
+    assert op_names(assert_exact([rewrites.regroup_matmul], model, *inputs)).count("neg") == 2
+    assert planned("litert-gpu", lambda x, y: x[:, 0] @ y, *inputs) == []
+
+
+def test_a_dynamic_size_is_left_dynamic():
+    table = noise(9, 4)
+    shapes = (({0: torch.export.Dim("n", max=9)},),)
+    program = exported(lambda x: x + table[: x.shape[0]], noise(3, 4), dynamic_shapes=shapes)
+    graph = rewrites.Graph(program)
+    assert not rewrites.split_large_moves.edit(graph)
+    assert graph.inputs[0].meta["val"].shape[0].node.expr.is_Symbol

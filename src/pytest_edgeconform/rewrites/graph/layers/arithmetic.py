@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers.matching import (
     by_float_op,
@@ -169,6 +169,11 @@ widen_unit_clamp = GraphRewrite(
     "LiteRT's converter makes a clamp from 0 to 1 an op that older GPU accelerators lack",
     _widen,
     needs=[
-        on_litert_gpu("the GPU has no RELU_0_TO_1", rules=["litert.unsupported-op/RELU_0_TO_1"])
+        on_litert_gpu("the GPU has no RELU_0_TO_1", rules=["litert.unsupported-op/RELU_0_TO_1"]),
+        Need(
+            ["xnnpack"],
+            "lowering fails on a hardtanh whose upper bound is the default",
+            when=calling(aten.hardtanh, such_that=lambda x, *bounds: bounds == (0,)),
+        ),
     ],
 )

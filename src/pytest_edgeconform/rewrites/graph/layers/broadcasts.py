@@ -27,7 +27,7 @@ _ARITHMETIC = aten.add, aten.sub, aten.mul, aten.div, aten.maximum, aten.minimum
 _COMPARISONS = aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge
 
 
-def _repeat(x: Tensor, repeats: Sequence[int]) -> Tensor:
+def repeated(x: Tensor, repeats: Sequence[int]) -> Tensor:
     shape = [1] * (len(repeats) - x.dim()) + list(x.shape)
     x = axes.reshaped(x, *shape)
     for dim in reversed(range(len(repeats))):
@@ -45,9 +45,7 @@ def _sizes(x: Tensor, sizes: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _expand(x: Tensor, sizes: Sequence[int], implicit: bool = False) -> Any:
-    if not all(isinstance(size, int) and size for size in sizes):
-        return NotImplemented
-    return _repeat(x, [new // old for old, new in _sizes(x, sizes)])
+    return repeated(x, [new // old for old, new in _sizes(x, sizes)])
 
 
 def _folds_away(node: fx.Node) -> bool:
@@ -61,7 +59,7 @@ def _folds_away(node: fx.Node) -> bool:
 
 
 def _expands(graph: Graph) -> int:
-    functions = {aten.expand.default: _expand, aten.repeat.default: _repeat}
+    functions: dict[Any, Any] = {aten.expand.default: _expand, aten.repeat.default: repeated}
     fixed = (node for node in varying(graph, *functions) if is_fixed(node.meta["val"]))
     return sum(
         graph.replace(node, functions[node.target]) for node in fixed if not _folds_away(node)
@@ -79,8 +77,7 @@ expand_by_cat = GraphRewrite(
 
 def _spelled_out(x: Tensor, sizes: Sequence[int], implicit: bool = False) -> Any:
     shape = [new for _, new in _sizes(x, sizes)]
-    unspelled = -1 in sizes and all(isinstance(size, int) for size in shape)
-    return x.expand(shape) if unspelled and tuple(shape) != x.shape else NotImplemented
+    return x.expand(shape) if -1 in sizes and tuple(shape) != x.shape else NotImplemented
 
 
 spell_out_expand = GraphRewrite(

@@ -42,7 +42,9 @@ class Convolution:
 
     @classmethod
     def of(cls, x: Tensor, *args: Any) -> Convolution:
-        full = (axes.per_axis(one, x.dim() - 2) if isinstance(one, list) else one for one in args)
+        full: list[Any] = [
+            axes.per_axis(one, x.dim() - 2) if isinstance(one, list) else one for one in args
+        ]
         return cls(x, *full)
 
     @property

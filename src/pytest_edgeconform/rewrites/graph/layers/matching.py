@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor, fx
+from torch import SymInt, Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from pytest_edgeconform.rewrites.graph.base import Need, by_op
@@ -48,9 +48,10 @@ def shape_of(node: Any) -> tuple[int, ...]:
 
 
 def is_fixed(values: Any) -> bool:
-    """Whether the tensors among ``values`` have elements, and no dynamic size."""
-    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
-    return all(isinstance(size, int) and size for tensor in tensors for size in tensor.shape)
+    """Whether no size among ``values`` is dynamic, and each tensor has elements."""
+    leaves = tree_leaves(values)
+    sizes = [size for leaf in leaves if isinstance(leaf, Tensor) for size in leaf.shape]
+    return not any(isinstance(one, SymInt) for one in (*leaves, *sizes)) and all(sizes)
 
 
 def varying(graph: Graph, *ops: Any) -> list[fx.Node]:

@@ -113,9 +113,8 @@ def _is_refolded(node: fx.Node) -> bool:
 
 def _as_one_matrix(op: Any, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     matrix = right.t() if op is aten.linear.default else reshaped(right, *right.shape[-2:])
-    product = anew(
-        reshaped(left, left.numel() // left.shape[-1], left.shape[-1]) @ matrix, left.dtype
-    )
+    rows = reshaped(left, left.numel() // left.shape[-1], left.shape[-1])
+    product = anew(torch.mm(rows, matrix), left.dtype)
     product = product.reshape(*[1] * (right.dim() - left.dim()), *left.shape[:-1], -1)
     return product if bias is None else product + bias
 

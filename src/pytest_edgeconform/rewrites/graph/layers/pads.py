@@ -47,8 +47,7 @@ def _misread(x: Tensor, amounts: Sequence[int], value: float = 0) -> bool:
 
 
 def _constant(x: Tensor, amounts: Sequence[int], value: float = 0) -> Any:
-    fixed = all(isinstance(amount, int) for amount in amounts)
-    awkward = fixed and (_crops(x, amounts) or _misread(x, amounts))
+    awkward = _crops(x, amounts) or _misread(x, amounts)
     return axis_by_axis(x, amounts, value) if awkward else NotImplemented
 
 
@@ -76,16 +75,15 @@ def _reflected(x: Tensor, amounts: Sequence[int]) -> Tensor:
     return x
 
 
+_OTHER_MODES: dict[Any, Any] = {
+    **dict.fromkeys(_REFLECTIONS, _reflected),
+    **dict.fromkeys(_REPLICATIONS, partial(_from_edges, lambda i, last: min(max(i, 0), last))),
+}
+
 write_out_pads = GraphRewrite(
     "write_out_pads",
     "GPU runtimes pad only with a constant, at some ranks, and do not crop by padding",
-    by_fixed_op(
-        {
-            aten.constant_pad_nd: _constant,
-            **dict.fromkeys(_REFLECTIONS, _reflected),
-            **dict.fromkeys(_REPLICATIONS, partial(_from_edges, lambda i, n: min(max(i, 0), n))),
-        }
-    ),
+    by_fixed_op({aten.constant_pad_nd: _constant, **_OTHER_MODES}),
     needs=[
         on_webgpu(
             "the delegate pads only with a constant, and does not crop by padding",

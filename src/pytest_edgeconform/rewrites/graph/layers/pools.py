@@ -120,7 +120,10 @@ fix_adaptive_pools = GraphRewrite(
             "the delegate has no adaptive pool",
             either(
                 calling(aten._adaptive_avg_pool3d, *_MAXIMA),
-                calling(*_AVERAGES, such_that=lambda x, sizes: max(sizes) > 1),
+                calling(
+                    *_AVERAGES,
+                    such_that=lambda x, sizes: max(sizes) > 1 or not fits_texture(x.shape),
+                ),
             ),
         ),
         on_webgpu("this pool becomes an as_strided, which the delegate lacks", _leaves_as_strided),
@@ -194,7 +197,7 @@ def _beyond_litert(
 ) -> bool:
     if peak:
         return _is_dilated(peak, x, size, step, pad, *more)
-    ceil, counts_pad, divisor = (*more, *(False, True, None)[len(more) :])
+    ceil, counts_pad, divisor = [*more, *[False, True, None][len(more) :]]
     sides = zip(x.shape[-2:], *(per_axis(one, 2) for one in (size, step or size, pad)), strict=True)
     same = all(max((-(-n // s) - 1) * s + k - n, 0) == 2 * p for n, k, s, p in sides)
     uneven = not counts_pad and (ceil or (any(pad) and not same))

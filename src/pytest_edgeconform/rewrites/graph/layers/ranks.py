@@ -17,6 +17,7 @@ from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers import axes, matmuls, pads, reductions
 from pytest_edgeconform.rewrites.graph.layers.axes import MAX_RANK, around, reshaped
+from pytest_edgeconform.rewrites.graph.layers.broadcasts import repeated
 from pytest_edgeconform.rewrites.graph.layers.matching import (
     is_fixed,
     on_litert_gpu,
@@ -29,7 +30,7 @@ from pytest_edgeconform.rewrites.graph.operands import packet_of
 
 _RESHAPES = {aten.reshape, aten.squeeze, aten.unsqueeze}
 #: Ops that work element by element, and lack torch's tag for that.
-_POINTWISE = {aten._to_copy, aten.hardsigmoid, aten.hardswish, aten.log_sigmoid, aten.where}
+_POINTWISE = {aten._to_copy, aten.copy, aten.full_like, aten.hardswish, aten.log_sigmoid}
 #: Ops that work along the one axis that is their second argument.
 _ALONG = aten._log_softmax, aten._softmax, aten.cumsum, aten.index_select, aten.slice
 #: What the WebGPU partitioner takes at any rank. A reduction is for ``reduce_last_axis``.
@@ -100,10 +101,18 @@ def _linear(op: Any, x: Tensor, *args: Any) -> Tensor:
     return functional.linear(x.reshape(1, -1, x.shape[-1]), *args)
 
 
+def _embedding(op: Any, table: Tensor, ids: Tensor, *args: Any) -> Any:
+    return op(table, ids.reshape(1, -1), *args)
+
+
+def _extreme(whole: Any, op: Any, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    return whole(x.reshape(1, -1), [-1]) if dim is None else op(*around(x, dim), True)
+
+
 def _attention(op: Any, *args: Any, **kwargs: Any) -> Any:
     """The heads stay apart, and the axes before them become one batch."""
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in tensors))  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in tensors))
 
     def lowered(x: Tensor) -> Tensor:
         inner = (1, 1, *x.shape)[-3:]
@@ -130,7 +139,11 @@ _LOWERED: dict[Any, Callable[..., Any]] = {
     aten.native_layer_norm: _layer_norm,
     aten.permute: _plain(axes.permuted),
     aten.scaled_dot_product_attention: _attention,
+    aten.repeat: _plain(repeated),
     aten.select: _select,
+    aten.embedding: _embedding,
+    aten.max: partial(_extreme, aten.amax),
+    aten.min: partial(_extreme, aten.amin),
     aten.split_with_sizes: _split,
 }
 

@@ -87,7 +87,7 @@ def _is_no_multiple(x: Tensor, sizes: Any, factors: Any) -> bool:
 
 
 def _resized(op: Any, x: Tensor, sizes: Any, *settings: Any) -> Any:
-    if not x.is_floating_point() or not all(isinstance(size, int) for size in sizes or ()):
+    if not x.is_floating_point():
         return NotImplemented
     if op in _LINES:
         sizes, factors = (one and [1, *one] for one in (sizes, settings[-1]))

@@ -136,7 +136,12 @@ def _has_large(*ops: Any) -> Any:
     return lambda graph: bool(by_fixed_op({op: _MOVES[op] for op in ops})(graph.copy()))
 
 
-_MOVES = {aten.cat: _cat, aten.select: _select, aten.slice: _slice, aten.split_with_sizes: _split}
+_MOVES: dict[Any, Any] = {
+    aten.cat: _cat,
+    aten.select: _select,
+    aten.slice: _slice,
+    aten.split_with_sizes: _split,
+}
 _TOO_MANY = f"the runtime moves at most {MOST_MOVED:,} elements in one op"
 _RULES = ["webgpu.dispatch-limit"]
 
