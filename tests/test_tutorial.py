@@ -18,8 +18,10 @@ def patched(source, diff):
 
 
 def test_the_tutorial(pytester, capsys):
-    file, commands = pytester.path / "test_encoder.py", 0
-    for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", TUTORIAL.read_text(), re.M | re.S):
+    commands, blocks = 0, r"(?:Save this as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```"
+    for name, kind, block in re.findall(blocks, TUTORIAL.read_text(), re.M | re.S):
+        if name:
+            file = pytester.path / name
         if kind in ("python", "diff"):
             file.write_text(block if kind == "python" else patched(file.read_text(), block))
         elif kind == "console":
@@ -36,5 +38,5 @@ def test_the_tutorial(pytester, capsys):
                 printed
             )
             commands += 1
-    assert commands == 3
+    assert commands == 5
     assert (pytester.path / "dist/minilm/webgpu/encoder.pte").exists()
