@@ -107,6 +107,8 @@ def integer_form(node: fx.Node) -> Form:
     if op in (aten.argmax, aten.argmin):
         returned = all(user.op == "output" for user in node.users)
         return forms.INTEGER[op] if given & INTEGERS or not returned else None
+    if op in (aten.sum, aten.cumsum) and given == {torch.float32} and result in INTEGERS:
+        return lambda x, *args, dtype, **kwargs: op(x.int().float(), *args, **kwargs)
     if not given & INTEGERS:
         return None
     if op in forms.COMPARISONS:

@@ -88,6 +88,10 @@ def _unfit_for_litert(node: fx.Node) -> bool:
     op = packet_of(node)
     if op in (aten.bmm, aten.matmul):
         return bool(node.meta["val"].dim() > 2)
+    if op is aten.expand:
+        # It folds one into arithmetic, but not into the reshape of a ``repeat_interleave``.
+        grows = 1 < node.all_input_nodes[0].meta["val"].numel() < node.meta["val"].numel()
+        return grows and any(packet_of(user) is aten.reshape for user in node.users)
     if op is aten.abs:
         return dtypes_at(node) <= INTEGERS
     return bool(_LEFT_BY_LITERT.search(getattr(op, "__name__", "")))

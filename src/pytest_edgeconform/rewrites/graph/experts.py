@@ -15,10 +15,10 @@ def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> An
     if min == max:
         return NotImplemented
     # The edges are scaled, since a GPU's division may put a value in the bin below.
-    places = (x.reshape(1, 1, -1).float() - float(min)) * float(bins)
-    past = places - whole.counting(bins, 3, 1) * (max - min)
+    places = (x.reshape(1, -1, 1).float() - float(min)) * float(bins)
+    past = places - whole.counting(bins, 3) * (max - min)
     within = (past >= 0.0).float() * (places <= float(bins * (max - min))).float()
-    from_here = within.sum(-1)
+    from_here = within.transpose(1, 2).sum(-1)
     from_next = torch.cat([from_here[:, 1:], torch.zeros(1, 1)], 1)
     return (from_here - from_next).reshape(bins).to(x.dtype)
 
@@ -31,8 +31,8 @@ def _grouped_product(
     if not plain or offs is None or (x.dim(), weights.dim()) != (2, 3) or not is_fixed(*x.shape):
         return NotImplemented
     (rows, width), experts = x.shape, len(weights)
-    ended = whole.positive(offs.float().reshape(1, 1, experts) - whole.counting(rows, 3, 1))
-    chosen = ended - torch.cat([torch.zeros(1, rows, 1), ended[..., :-1]], -1)
+    ended = whole.positive(offs.float().reshape(1, experts, 1) - whole.counting(rows, 3))
+    chosen = (ended - torch.cat([torch.zeros(1, 1, rows), ended[:, :-1]], 1)).transpose(1, 2)
     spread = x.reshape(1, rows, 1, width) * chosen.unsqueeze(-1).to(x.dtype)
     product = spread.reshape(1, rows, experts * width) @ weights.reshape(experts * width, -1)
     return product.reshape(rows, -1)
