@@ -2,7 +2,7 @@ PYTHON ?= python3.14
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: sam2 test test-newest matrix lint setup benchmark mutants zoo
+.PHONY: sam2 test test-newest matrix lint setup benchmark mutants remedies zoo
 
 sam2: .venv/.suites
 	$(BIN)/pytest suites/sam2 --backend webgpu
@@ -21,6 +21,10 @@ matrix: setup
 
 benchmark: setup
 	$(BIN)/python -m benchmarks
+
+# CI runs these tests too, with the profiles of LiteRT and ONNX Runtime in place of their GPUs.
+remedies: setup
+	EDGECONFORM_REMEDIES_ON_GPU=1 OMP_NUM_THREADS=1 $(BIN)/pytest tests/remedies
 
 mutants: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutants

@@ -24,7 +24,7 @@ RECORDS = {e: catalogue.read(catalogue.record_file(e.family, e.series)) for e in
 LARGE = ("sizes", "half_sizes")
 #: The probes that come out right in some edition whose rules fail them: the fault is there, and a
 #: maximum or a comparison hides it on these inputs. LiteRT.js also runs two unjudged composites.
-ALARMS = {"half_chains": 1, "alignments": 5, "composites": 2}
+ALARMS = {"chains": 1, "half_chains": 1, "alignments": 5, "composites": 2}
 
 
 @pytest.mark.parametrize("family", [name for name in catalogue.FAMILIES if name not in LARGE])

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from pytest_edgeconform import rewrites
 from tests.rewrites.helpers import Net, assert_exact, noise, randomised, seeded
-from tests.rewrites.test_remedies import faults
+from tests.rewrites.lowered import faults
 
 WITH_DIM = [
     lambda x, dim: torch.cat([x, x * 2], dim),

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from pytest_edgeconform import rewrites
-from tests.rewrites.test_remedies import faults
+from tests.rewrites.lowered import faults
 
 X = torch.linspace(-2, 2, 9)[:8].view(2, 4)
 

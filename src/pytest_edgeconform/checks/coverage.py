@@ -71,6 +71,11 @@ def _delegation(model: Model, policy: Policy) -> Iterator[Finding]:
     if policy.delegate and found != [policy.delegate]:
         message = f"its delegates are {found or 'none'}, expected {policy.delegate}"
         remedy = "lower it with this backend's partitioner"
+        if not found:
+            remedy += (
+                "; if you did, that took none of its ops: write them in a form that it takes, "
+                "such as a 1-D convolution as a 2-D one, or ship it for the backend portable"
+            )
         yield Finding(Kind.FALLBACK, "coverage.delegate", message, remedy)
     for name, graph in model.methods.items():
         count = sum(node.delegate is not None for node in graph.nodes)

@@ -255,7 +255,7 @@ class _Watch:
             remedy, rewrite = "scale the norm's input down before it is squared", "fp16_safe_norm"
         elif reach.what == "constant":
             remedy = "use a constant that fp16 holds, such as -1e4 for a mask: 0 times Inf is NaN"
-            rewrite = ""
+            rewrite = "shrink_masks" if self._before_softmax(reach.node) else ""
         else:
             finite = math.isfinite(reach.value)
             by = f" by {2 ** math.ceil(math.log2(reach.value / LIMIT)):g} or more" if finite else ""
@@ -278,6 +278,11 @@ class _Watch:
 
     def _next(self, node: Node) -> list[Node]:
         return [reader for tensor in node.outputs for reader in self._readers.get(tensor, ())]
+
+    def _before_softmax(self, node: Node, depth: int = 4) -> bool:
+        return kind(node) in SOFTMAXES or any(
+            depth and self._before_softmax(reader, depth - 1) for reader in self._next(node)
+        )
 
     def _before_root(self, node: Node, depth: int = 4) -> bool:
         return any(

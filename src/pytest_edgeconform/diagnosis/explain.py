@@ -155,8 +155,8 @@ class _Mismatch:
         if (cpu := self._on_cpu()) is None:
             message = "stage: conversion or runtime. Only its own runtime can evaluate this file"
             search = self.source and self.source.first_node
-            remedy = "" if search else "lower the model through a recipe, which finds the op"
-            yield Finding(Kind.CAUSE, OPAQUE, message, remedy)
+            message += "" if search else "; a recipe that lowers the model would find the op"
+            yield Finding(Kind.CAUSE, OPAQUE, message)
             yield from search() if search else ()
             return
         if not self._wrong(cpu):

@@ -90,6 +90,11 @@ class Checker:
         if found.new and not early:
             self._explain(check, result)
         result.findings += found.stale
+        if any(map(_may_be_rewritten, result.findings)):
+            result.notes.append(
+                f"`edgeconform port MODEL --backend {result.backend} --out DIR` exports the "
+                "PyTorch model again, with the rewrites that it needs"
+            )
         return Outcome(result)
 
     def _explain(self, check: Check, result: Result) -> None:
@@ -178,6 +183,15 @@ class Checker:
                 stored.write_manifest(model, entry.manifest)
             findings = stored.manifest_findings(model, entry.manifest)
         return artifact.static_result(check.name, list(findings))
+
+
+def _may_be_rewritten(finding: Finding) -> bool:
+    """Whether it names a rewrite, or is a fault of the runtime with some op."""
+    faults = Kind.REFUSED, Kind.FALLBACK, Kind.WRONG
+    return bool(
+        finding.rewrite
+        or (finding.kind in faults and (finding.op or finding.rule == "coverage.delegate"))
+    )
 
 
 def _account(check: Check, result: Result) -> Account:

@@ -67,7 +67,6 @@ from pytest_edgeconform.rewrites.graph.selects import align_selects
 from pytest_edgeconform.rewrites.graph.silent.axes import (
     avoid_misread_axes,
     expand_steep_leaky_relu,
-    match_matmul_batches,
 )
 from pytest_edgeconform.rewrites.graph.silent.constant_operands import align_constant_operands
 from pytest_edgeconform.rewrites.graph.silent.convolutions import (
@@ -78,6 +77,7 @@ from pytest_edgeconform.rewrites.graph.silent.dynamic import (
     follow_dynamic_sizes,
     level_dynamic_joins,
 )
+from pytest_edgeconform.rewrites.graph.silent.extremes import extremes_by_where
 from pytest_edgeconform.rewrites.graph.silent.lowering import (
     row_major_boundary,
     separate_scalar_types,
@@ -89,6 +89,10 @@ from pytest_edgeconform.rewrites.graph.silent.norms import (
     centre_groups,
     complete_layer_norms,
     weigh_rms_norms,
+)
+from pytest_edgeconform.rewrites.graph.silent.quantized import (
+    clamp_before_quantizing,
+    keep_linear_rank,
 )
 from pytest_edgeconform.rewrites.graph.silent.values import (
     exact_floor_division,
@@ -136,6 +140,7 @@ __all__ = [
     "centre_attention",
     "centre_group_norm",
     "centre_groups",
+    "clamp_before_quantizing",
     "complete_layer_norms",
     "contiguous_outputs",
     "convolve_in_2d",
@@ -153,6 +158,7 @@ __all__ = [
     "explicit_attention",
     "explicit_scatters",
     "explicit_sorting",
+    "extremes_by_where",
     "fix_adaptive_pools",
     "flatten_constant_operand",
     "flatten_layer_norm",
@@ -168,13 +174,13 @@ __all__ = [
     "integer_math_as_floats",
     "integers_as_floats",
     "is_constant",
+    "keep_linear_rank",
     "keep_ops_apart",
     "keep_pooled_infinities",
     "level_dynamic_joins",
     "logarithm_by_pow",
     "lower_rank",
     "masks_as_floats",
-    "match_matmul_batches",
     "move_by_slices",
     "narrow_to_int32",
     "pad_conv_channels",

@@ -25,13 +25,15 @@ _PASSED_ON = Rule(
     "litert.lost-output/input",
     Kind.WRONG,
     "the accelerator never fills it",
-    "leave that output out",
+    "leave that output out, or compute it anew",
+    "separate_outputs",
 )
 _REPEATED = Rule(
     "litert.lost-output/repeated",
     Kind.WRONG,
     "the accelerator fills only one of them",
-    "return it once, and use it twice in the app",
+    "return it once and use it twice in the app, or compute it anew",
+    "separate_outputs",
 )
 _IO_TYPE = Rule(
     "litert.io-type",

@@ -23,7 +23,8 @@ _COMMUTATIVE = [
 _ALIGN = rule(
     Kind.WRONG,
     "constant-broadcast",
-    "pass the constant as an input, or keep a first dimension of 1 on both operands",
+    "compute it at rank 4, with a first dimension that is longer than 1",
+    "align_constant_operands",
 )
 _SCALE = replace(
     _ALIGN, remedy="fold the factors into the layer before it", rewrite="fold_layer_scale"
@@ -35,7 +36,9 @@ _RANKS = rule(
     Kind.WRONG, "quantized-ranks", "give both operands one rank, or leave this op in float"
 )
 _SELF = rule(Kind.FALLBACK, "same-operand", "leave it out; x != x is a test for NaN")
-_SLOPE = rule(Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)")
+_SLOPE = rule(
+    Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)", "expand_steep_leaky_relu"
+)
 _BRANCH = rule(
     Kind.FALLBACK, "select-broadcast", "write it as a product with the mask, or as a concatenation"
 )

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
 from pytest_edgeconform.profiles.litert.calls import Call, held, sizes, varies
 from pytest_edgeconform.profiles.litert.layers import flattens, grouped, uneven_groups
 from pytest_edgeconform.profiles.litert.layout import filler
-from pytest_edgeconform.profiles.litert.rules import CRASH, rule
+from pytest_edgeconform.profiles.litert.rules import APART, CRASH, rule
 
 _LOST = rule(
-    Kind.WRONG, "lost-output/merged", "return a tensor that is computed from it, or leave it out"
+    Kind.WRONG,
+    "lost-output/merged",
+    "return relu(x) - relu(-x) in its place, or leave it out",
+    "copy_merged_outputs",
 )
-_PADDING = rule(Kind.WRONG, "merged-padding", "pad by concatenating a constant")
-_AVERAGE = replace(_PADDING, remedy="write the pool as a depthwise convolution")
-_WIDENED = rule(Kind.WRONG, "merged-broadcast", "give the layer as many channels as the constant")
-_SCALED = rule(Kind.WRONG, "merged-scale", "fold the factors into the convolution's weights")
-_SUMMED = rule(Kind.WRONG, "merged-sum", "put an op between the two", "keep_ops_apart")
+_PADDING = rule(Kind.WRONG, "merged-padding", *APART)
+_WIDENED = rule(Kind.WRONG, "merged-broadcast", *APART)
+_SCALED = rule(Kind.WRONG, "merged-scale", *APART)
+_SUMMED = rule(Kind.WRONG, "merged-sum", *APART)
 _COPY = rule(Kind.WRONG, "single-input", "leave the op out")
 
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
@@ -39,7 +40,7 @@ def findings(call: Call) -> Iterator[Finding]:
         yield from _padding(call, readers[0])
     elif _is_sum(call) and readers[0].node.op in _REDUCTIONS:
         yield from _lost(call, readers[0])
-        if readers[0].node.op not in ("SUM", "MEAN"):
+        if readers[0].node.op in ("REDUCE_MAX", "REDUCE_MIN"):
             yield _SUMMED.at(call.node, f"is merged with the {readers[0].node.op} after it")
     elif _merges(call, readers[0]):
         yield from _lost(call, readers[0])
@@ -80,7 +81,7 @@ def _is_affine(call: Call) -> bool:
 
 
 def _is_sum(call: Call) -> bool:
-    """A reduction takes in the two operands of such an ADD, as if it were a sum itself."""
+    """A reduction takes such an ADD in. A maximum or a minimum is then wrong for some values."""
     shapes = list(map(sizes, call.computed))
     return call.node.op == "ADD" and shapes == [call.result] * 2 and not call.activation
 
@@ -127,8 +128,7 @@ def _padding(call: Call, reader: Call) -> Iterator[Finding]:
         else:
             harmless = op != "AVERAGE_POOL_2D" and value == 0
         if any(amounts) and not harmless:
-            broken = _AVERAGE if op == "AVERAGE_POOL_2D" else _PADDING
-            yield broken.at(call.node, f"pads with {value:g}, and becomes the {op}'s own padding")
+            yield _PADDING.at(call.node, f"pads with {value:g}, and becomes the {op}'s own padding")
     appended = not any(amounts[:7]) and call.shape(0)[3] % 4 == 0
     if op == "ADD" and appended and value and len(reader.computed) == 2:
         yield _PADDING.at(

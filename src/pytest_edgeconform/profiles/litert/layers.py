@@ -5,35 +5,39 @@ from collections.abc import Iterator
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.profiles.litert.calls import Call, held
-from pytest_edgeconform.profiles.litert.rules import CRASH, OPTION, TWICE, rule, variant
+from pytest_edgeconform.profiles.litert.rules import APART, CRASH, OPTION, TWICE, rule, variant
 
-_BIAS_REMEDY = "make both the weights and the bias constants, or leave the bias out"
-_BIAS = rule(Kind.REFUSED, "computed-bias", _BIAS_REMEDY)
-_DROPPED = rule(Kind.WRONG, "dropped-bias", _BIAS_REMEDY)
+_BIAS = rule(Kind.REFUSED, "computed-bias", "leave the bias out, and add it in an op of its own")
+_DROPPED = rule(
+    Kind.WRONG, "dropped-bias", "put relu(x) - relu(-x) between the product and its bias", APART[1]
+)
 _GROUPS = rule(
     Kind.WRONG,
     "conv-groups",
     "give each group a multiple of 4 inputs and outputs, or a convolution of its own",
+    "regroup_convolutions",
 )
-_WIDE_GROUPS = rule(Kind.REFUSED, "conv-groups/wide", _GROUPS.remedy)
+_WIDE_GROUPS = rule(Kind.REFUSED, "conv-groups/wide", _GROUPS.remedy, _GROUPS.rewrite)
 _STRIDE = rule(
     Kind.WRONG, "quantized-stride", "slice the input first, or keep these weights in float"
 )
-_MULTIPLIER = rule(Kind.WRONG, "depth-multiplier", "write it as a plain convolution")
+_MULTIPLIER = rule(
+    Kind.WRONG, "depth-multiplier", "give each channel a convolution of its own", _GROUPS.rewrite
+)
 _TRANSPOSED = rule(
     Kind.WRONG, "transpose-conv", "insert zeros, then convolve", "zero_stuff_conv_transpose"
 )
-_ROWS = rule(
-    Kind.WRONG, "dense-shape", "reshape its input to (1, rows, features), and keep that rank"
-)
-_MANY_ROWS = rule(Kind.REFUSED, "dense-shape/many-quantized", _ROWS.remedy)
+_ROWS = rule(Kind.WRONG, "dense-shape/rows", "reshape its input to (rows, features) first")
+_KEEP_RANK = "write the Linear as x @ weight.T + bias, whose rank the converter keeps"
+_FLATTENED = rule(Kind.WRONG, "dense-shape/quantized", _KEEP_RANK, "keep_linear_rank")
+_MANY_ROWS = rule(Kind.REFUSED, "dense-shape/many-quantized", _KEEP_RANK, _FLATTENED.rewrite)
 _WEIGHT_ONLY = rule(Kind.REFUSED, "weight-only", "quantize it dynamically, or store it as float16")
 _ADJOINT = rule(
     Kind.WRONG, "matmul-adjoint", "store the constant transposed, and transpose the input apart"
 )
 _BATCH_REMEDY = "give both operands the same batch dimensions, as by torch.cat"
-_BATCH_DECLINED = rule(Kind.FALLBACK, "matmul-broadcast/declined", _BATCH_REMEDY)
-_BATCH = rule(Kind.WRONG, "matmul-broadcast/misread", _BATCH_REMEDY)
+_BATCH_DECLINED = rule(Kind.FALLBACK, "matmul-broadcast/declined", _BATCH_REMEDY, "regroup_matmul")
+_BATCH = rule(Kind.WRONG, "matmul-broadcast/misread", _BATCH_REMEDY, "regroup_matmul")
 
 
 def _bias(call: Call, position: int = 2) -> Iterator[Finding]:
@@ -108,14 +112,12 @@ def fully_connected(call: Call) -> Iterator[Finding]:
         yield OPTION.at(node, "has uint8 weights")
     yield from _bias(call)
     if len(shape) == 1 or shape[-1] != call.shape(1)[-1]:
-        yield variant(_ROWS, "rows").at(
-            node, f"reads {call.operand(0)} as rows of {call.shape(1)[-1]}"
-        )
+        yield _ROWS.at(node, f"reads {call.operand(0)} as rows of {call.shape(1)[-1]}")
     if not weights.constant and (bias := call.optional(2)) and bias.load and bias.load().any():
         yield _DROPPED.at(node, "has computed weights and a bias")
     if weights.dtype in ("int8", "int4") and flattens(call):
         many = shape[0] == 1 and call.result[0] > 8
-        broken = _MANY_ROWS if many else variant(_ROWS, "quantized")
+        broken = _MANY_ROWS if many else _FLATTENED
         yield broken.at(node, f"has {weights.dtype} weights, and flattens its rows")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.profiles.litert.calls import AXES, Call, held, sizes
@@ -25,6 +26,7 @@ _AXIS = rule(
     Kind.WRONG, "wrong-axis", "reshape to rank 4, with a first dimension of 1 that it leaves alone"
 )
 _LANES = rule(Kind.WRONG, "channels-of-four", "pad the last dimension to a multiple of 4")
+_PAD_AXIS = replace(_AXIS, remedy="concatenate a constant instead", rewrite="write_out_pads")
 _PAD_RANK = rule(Kind.FALLBACK, "pad-rank", "pad it at rank 4, or concatenate a constant")
 _PAD_TYPE = rule(Kind.WRONG, "pad-type", "pad it in float32")
 _INDICES = rule(
@@ -145,7 +147,7 @@ def pad(call: Call) -> Iterator[Finding]:
     if not value.dtype.startswith("float") and not value.quantization:
         yield (CRASH if node.op == "PADV2" else _PAD_TYPE).at(node, f"pads {value.dtype}")
     if (len(shape) == 3 and call.result[0] > 1) or shape[0] == 1 < call.result[0]:
-        broken = variant(_AXIS, f"rank-{len(shape)}")
+        broken = variant(_PAD_AXIS, f"rank-{len(shape)}")
         yield broken.at(node, f"pads {value} to {node.outputs[0]}")
     if node.op == "PADV2" and shape[-1] % 4:
         *_, before, after = call.values(1)

@@ -121,7 +121,9 @@ _UNFUSE = replace(
     rewrite="zero_stuff_conv_transpose",
 )
 _TYPE = rule(Kind.FALLBACK, "dtype", "compute it in float32; keep indices in int32")
-_LEFT = replace(FOLD, remedy="put the constant on the right: (x.T @ w.T).T")
+_LEFT = replace(
+    FOLD, remedy="put the constant on the right: (x.T @ w.T).T", rewrite="regroup_matmul"
+)
 _FIX = rule(Kind.FALLBACK, "computed-operand", "make that operand a constant")
 _EMPTY = rule(Kind.REFUSED, "empty-tensor/refused", "leave out the tensor that has no elements")
 _EMPTY_CONSTANT = rule(Kind.FALLBACK, "empty-tensor/constant", _EMPTY.remedy)

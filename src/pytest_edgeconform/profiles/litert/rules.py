@@ -62,6 +62,9 @@ def published(finding: Finding) -> Finding:
     return replace(finding, rule=finding.rule.partition("/")[0])
 
 
+#: The remedy and the rewrite for two ops that the accelerator merges wrongly.
+APART = "put relu(x) - relu(-x) between the two ops that it merges", "keep_ops_apart"
+
 UNJUDGED = rule(Kind.UNVERIFIED, "unjudged", "run the file on the accelerator, with a golden")
 OPTION = rule(Kind.FALLBACK, "option", "write it in another form")
 FOLD = rule(

@@ -21,6 +21,7 @@ CONV_CHANNELS = Rule(
     "this provider miscomputes a multiple of 3 channels, above 3 and no multiple of 4, "
     "when the output channels are a multiple of 4",
     "pad the input and the weight with zero channels, to a multiple of 4",
+    "pad_conv_channels",
 )
 RESIZE_ROUNDING = Rule(
     "onnx.resize-rounding",

@@ -121,6 +121,6 @@ def _type_finding(node: Node, position: int, types: str) -> Finding | None:
     return _no_kernel(node, f"on {tensor.dtype}", f"cast to one of: {types}")
 
 
-def _no_kernel(node: Node, form: str, advice: str) -> Finding:
+def _no_kernel(node: Node, form: str, remedy: str) -> Finding:
     found = NO_KERNEL.finding(f"ONNX Runtime's CPU provider has no kernel for {node.op} {form}")
-    return replace(found, remedy=f"{advice}; {found.remedy}").at(node)
+    return replace(found, remedy=f"{remedy}; {found.remedy}").at(node)

@@ -12,7 +12,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Graph, Model, Node, Tensor
 from pytest_edgeconform.profiles.editions import Edition
 from pytest_edgeconform.profiles.executorch import FAMILY, added_later, program_findings
-from pytest_edgeconform.profiles.rule import VersionedProfile
+from pytest_edgeconform.profiles.rule import RULES, VersionedProfile
 from pytest_edgeconform.profiles.webgpu import (
     attention,
     boundary,
@@ -107,6 +107,12 @@ def _judge(call: Call) -> Iterator[Finding]:
             yield rule.at(call.node, str(found))
             if rule.kind is Kind.REFUSED:
                 return
+
+
+def cure_of(name: str) -> tuple[str, str]:
+    """The remedy and the rewrite of a rule, for the same fault where only a run shows it."""
+    rule = RULES[f"webgpu.{name}"]
+    return rule.remedy, rule.rewrite
 
 
 def profile(settings: Mapping[str, Any]) -> VersionedProfile:

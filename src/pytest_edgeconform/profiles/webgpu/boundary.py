@@ -36,12 +36,13 @@ _SHAPE = refused(
 _CONSTANT = refused(
     "constant-output",
     "keeps no buffer for a constant that it only prepacks, and crashes on reading it",
-    "return the constant from outside the model, or add a zero to it",
+    "return the constant from outside the model, or add a computed zero to it",
 )
 _INPUT_LAYOUT = wrong(
     "input-layout",
     "reads every input as row-major",
     "export with contiguous example inputs",
+    "row_major_boundary",
 )
 _OUTPUT_LAYOUT = wrong(
     "output-layout",

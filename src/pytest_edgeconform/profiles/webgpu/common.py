@@ -43,10 +43,11 @@ _WORDS = refused(
 )
 _MERGED = (
     "lowering stores equal scalars once, so 1 and 1.0 get the type of the first; "
-    "write both with one type, or for a dimension use rewrites.count_dims_from_the_end"
+    "write both with one type, or count a dimension from the end",
+    "separate_scalar_types",
 )
-_SCALAR = refused("scalar-type", "takes no other type for that argument", _MERGED)
-_IGNORED = wrong("scalar-ignored", "then reads the argument as zero or absent", _MERGED)
+_SCALAR = refused("scalar-type", "takes no other type for that argument", *_MERGED)
+_IGNORED = wrong("scalar-ignored", "then reads the argument as zero or absent", *_MERGED)
 BUFFER = wrong(
     "buffer-limit",
     "returns zeros on an adapter that cannot bind so large a buffer",

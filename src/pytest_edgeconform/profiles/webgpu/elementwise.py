@@ -72,7 +72,8 @@ def _zero_power(call: Call) -> str | bool:
 @wrong(
     "floor-divide-rounding",
     "rounds the quotient before the floor, and so gives one too many at multiples, as in 1 // 0.1",
-    "write torch.floor(a / b), which is what this runtime computes",
+    "correct the quotient by the sign of its exact remainder, or use torch.floor(a / b) upstream",
+    "exact_floor_division",
 )
 def _inexact_divisor(call: Call) -> str | bool:
     divisor = call.constant(1) if call.numel(1) == 1 else None

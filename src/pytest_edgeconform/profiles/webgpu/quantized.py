@@ -31,6 +31,7 @@ _WIDTH = refused(
     "quantized-range",
     "ignores the range, and clamps to the whole of int8",
     "quantize activations to the range -128 to 127, or clamp them first",
+    "clamp_before_quantizing",
 )
 def _range(call: Call) -> str | bool:
     least, most = call.values(3, 4)

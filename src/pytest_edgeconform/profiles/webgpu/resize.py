@@ -36,7 +36,8 @@ _GUESSED = wrong(
 _JOIN = refused(
     "dynamic-join",
     "passes a new size on by one op at a time, and fails here below the largest size",
-    _REMEDY,
+    "concatenate the operands and slice them apart again, or export a method for each size",
+    "level_dynamic_joins",
 )
 _UNKNOWN = unverified(
     "dynamic-unknown",

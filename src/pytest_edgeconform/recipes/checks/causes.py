@@ -182,9 +182,8 @@ def _of_quantized(build: Build, name: str, sample: str, obtained: Outputs) -> It
     if seen >= foreseen - _SIMULATION_SLACK:
         yield _stage("quantization", figures)
     else:
-        remedy = "check it with quantize=none, which finds the op"
-        message = f"stage: conversion or runtime. {figures}"
-        yield Finding(Kind.CAUSE, explain.OPAQUE, message, remedy)
+        message = f"stage: conversion or runtime. {figures}; quantize=none would find the op"
+        yield Finding(Kind.CAUSE, explain.OPAQUE, message)
     exact = build.modules.exported(name).module(check_guards=False)
     inputs, paths = probes.inputs_of(build, name, sample), probes.paths_of(build, name)
     yield from rank_layers(exact, simulated, inputs, paths)

@@ -6,6 +6,7 @@ from torch import nn
 from pytest_edgeconform import assert_conforms, backends, rewrites
 from pytest_edgeconform.backends.base import Job
 from pytest_edgeconform.rewrites.graph.fp16.choice import fp16_cures
+from tests.remedies.following import Claim
 from tests.rewrites.graph.fp16 import models
 from tests.rewrites.graph.fp16.models import randn, seeded
 from tests.rewrites.graph.helpers import Function, exported
@@ -17,6 +18,11 @@ FAULTY = {
     "shrink_residual_stream": (seeded(lambda: models.Stream(1e5)), [randn(1, 8, 32)], "overflow"),
     "centre_attention": (models.attend, models.ATTENDED, "running sums of 64 terms"),
     "split_sums_finely": (seeded(models.Cancelling), [randn(1, 64, 16)], "function.wide: "),
+}
+
+REMEDIES = {
+    "shrink_masks": Claim(opens="use a constant that fp16 holds", rewrites=("shrink_masks",)),
+    "split_sums_finely": Claim(opens="split the sums of these layers"),
 }
 
 
@@ -38,7 +44,7 @@ def converted(program, model, path):
 def test_the_chosen_rewrites_cure_it(tmp_path, name):
     model, inputs, message = FAULTY[name]
     whole, path = Function(model).eval(), tmp_path / "net.tflite"
-    with pytest.raises(AssertionError, match=message):
+    with pytest.raises(AssertionError, match=message) as failure:
         assert_conforms(
             converted(exported(model, *inputs), whole, path), whole, tuple(inputs), "litert-gpu"
         )
@@ -48,6 +54,8 @@ def test_the_chosen_rewrites_cure_it(tmp_path, name):
     assert_conforms(
         converted(program, whole, tmp_path / "cured.tflite"), whole, tuple(inputs), "litert-gpu"
     )
+    if name in REMEDIES:
+        REMEDIES[name].hold(str(failure.value), "")
 
 
 def test_only_the_layer_at_fault_is_split():

@@ -98,7 +98,7 @@ def require_known(nodes: Iterable[Node]) -> None:
 
 
 def unverified(node: Node, rule: str, message: str) -> Finding:
-    remedy = "check it on the real runtime"
+    remedy = "check it on the real runtime; with an executor_runner, turn the repeat check off"
     return Finding(Kind.UNVERIFIED, f"reference.{rule}", message, remedy).at(node)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from pytest_edgeconform.backends.executorch.reference.quantized import quantize
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.checks.tolerance import DEFAULT_ERROR
+from pytest_edgeconform.profiles.webgpu import cure_of
 
 #: What the shaders start a running maximum from, in attention and elsewhere.
 _ATTENTION_FLOOR, _FLOOR = -1e30, -3.4e38
@@ -80,8 +81,7 @@ def _attention(args: Sequence[Any], result: Tensor) -> Tensor | None:
 @_hazard(
     "negative-index",
     "aten.index gets a negative index; this runtime does not count it from the end",
-    "add the length to negative indices first",
-    "wrap_negative_indices",
+    *cure_of("negative-index"),
 )
 def _index(args: Sequence[Any], result: Tensor) -> Tensor | None:
     return _spoiled(result, args[1][0] < 0) if args[0].ndim == 1 else None
@@ -91,6 +91,7 @@ def _index(args: Sequence[Any], result: Tensor) -> Tensor | None:
     "max-pool-infinity",
     "a max pool gets a window that is all -inf; this runtime then gives -3.4e38",
     "mask with a finite value",
+    "keep_pooled_infinities",
 )
 def _max_pool(args: Sequence[Any], result: Tensor) -> Tensor | None:
     return _spoiled(result, result.isneginf(), _FLOOR)
@@ -99,8 +100,7 @@ def _max_pool(args: Sequence[Any], result: Tensor) -> Tensor | None:
 @_hazard(
     "pow-negative-base",
     "aten.pow raises a negative base to a tensor's power; this runtime then gives NaN",
-    "use a Python number as the exponent, or take abs() and restore the sign",
-    "signed_pow",
+    *cure_of("pow-negative-base"),
 )
 def _negative_base(args: Sequence[Any], result: Tensor) -> Tensor | None:
     return _spoiled(result, args[0] < 0)
@@ -119,7 +119,7 @@ def _zero_base(args: Sequence[Any], result: Tensor) -> Tensor | None:
 @_hazard(
     "floor-divide-rounding",
     "a floor division has a quotient just below a whole number; this runtime rounds it up first",
-    "write torch.floor(a / b), which is what this runtime computes",
+    *cure_of("floor-divide-rounding"),
 )
 def _floor_divide(args: Sequence[Any], result: Tensor) -> Tensor | None:
     return torch.floor(args[0] / args[1]).to(result.dtype) if args[2] == "floor" else None
@@ -152,7 +152,7 @@ def _mean_in_lanes(rows: Tensor) -> Tensor:
 @_hazard(
     "quantized-saturation",
     "values saturate a quantized range that is less than int8's; this runtime clamps to -128..127",
-    "quantize activations to the range -128 to 127, or clamp them first",
+    *cure_of("quantized-range"),
 )
 def _saturation(args: Sequence[Any], result: Tensor) -> Tensor | None:
     narrow = result.dtype == torch.int8 and tuple(args[3:5]) != (-128, 127)

@@ -11,6 +11,7 @@ from pytest_edgeconform.backends.executorch.reference.hazards import HAZARDS, NA
 from pytest_edgeconform.checks.findings import Finding, Kind, Refused
 from pytest_edgeconform.formats.graph import Graph, Node, Tensor
 from pytest_edgeconform.profiles.editions import Edition
+from pytest_edgeconform.profiles.webgpu import cure_of
 from pytest_edgeconform.profiles.webgpu.resize import live_findings
 
 type Values = dict[Tensor, Any]
@@ -38,7 +39,7 @@ class Payload:
                 f"a delegate is called with {len(call.args)} values, and its payload has "
                 f"{len(graph.inputs)} inputs and {len(graph.outputs)} outputs"
             )
-            remedy = "drop inputs that are not used, and outputs that repeat another"
+            remedy = cure_of("io-count")[0]
             raise Refused([Finding(Kind.WRONG, "reference.arity", message, remedy).at(call)])
         self._mutating = any(node.op in fused.MUTATING for node in graph.nodes)
         self._dynamic = any("?" in (tensor.shape or ()) for tensor in call.tensors()) or any(

@@ -137,7 +137,7 @@ def _store_views(graph: Graph) -> int:
 
 
 def _is_offset(weight: Tensor) -> bool:
-    return weight.is_contiguous() and weight.storage_offset() > 0
+    return weight.is_contiguous() and bool(weight.storage_offset())
 
 
 store_weight_views = GraphRewrite(

@@ -23,8 +23,8 @@ from pytest_edgeconform.rewrites.graph.silent.wiring import (
 )
 
 _NORMS = (aten.native_layer_norm, aten._native_batch_norm_legit_no_training)
-_MAX_POOLS = (aten.max_pool2d_with_indices,)
-_EXTREMES = (aten.amax, aten.amin, aten.max, aten.min, aten.prod)
+_MAX_POOLS = (aten.max_pool2d, aten.max_pool2d_with_indices)
+_EXTREMES = (aten.amax, aten.amin, aten.max, aten.min)
 _PAD = aten.constant_pad_nd
 #: A maximum is the same with a padding this low as with none.
 _LOW = -1e4
@@ -172,7 +172,7 @@ def _is_merged_away(graph: Graph, node: fx.Node) -> bool:
     if others or reader is node:
         return False
     if _is_sum(graph, node):
-        return is_call(reader, aten.sum, aten.mean, *_EXTREMES)
+        return is_call(reader, aten.sum, aten.mean, aten.prod, *_EXTREMES)
     if is_call(node, _PAD):
         return is_call(reader, aten.permute)
     if _is_dense(graph, node):

@@ -116,16 +116,16 @@ exact_floor_division = GraphRewrite(
 )
 
 
-def _pooled(x: Tensor, *settings: Any) -> Any:
-    result, indices = aten.max_pool2d_with_indices(x, *settings)
-    seen, _ = aten.max_pool2d_with_indices((x > -torch.inf).to(x.dtype), *settings)
-    return torch.where(seen > 0, result, torch.tensor(-torch.inf, dtype=x.dtype)), indices
+def _pooled(x: Tensor, *settings: Any) -> Tensor:
+    seen = aten.max_pool2d((x > -torch.inf).to(x.dtype), *settings)
+    nothing = torch.tensor(-torch.inf, dtype=x.dtype)
+    return torch.where(seen > 0, aten.max_pool2d(x, *settings), nothing)
 
 
 keep_pooled_infinities = GraphRewrite(
     "keep_pooled_infinities",
     "the WebGPU runtime's max pool gives -3.4e38 for a window that is all -inf",
-    once("keep_pooled_infinities", {aten.max_pool2d_with_indices.default: _pooled}),
+    once("keep_pooled_infinities", {aten.max_pool2d.default: _pooled}),
     needs=[
         Need(
             WEBGPU,

@@ -1,0 +1,1 @@
+"""Every remedy that the product can print, followed from a failure to a pass."""
