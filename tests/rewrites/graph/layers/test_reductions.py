@@ -122,7 +122,8 @@ def test_constant_pads_are_at_rank_4_and_only_grow(amounts, value):
 
 def test_fold_softmax_of_one():
     def model(x):
-        return x[..., :1].softmax(-1) + x
+        one = x[:, :, :1]
+        return x[..., :1].softmax(-1) + functional.scaled_dot_product_attention(x, one, one)
 
-    assert_replaced(rewrites.fold_softmax_of_one, "_softmax", model, X)
+    assert_replaced(rewrites.fold_softmax_of_one, "_softmax scaled_dot_product_attention", model, X)
     assert planned("litert-gpu", lambda x: x.softmax(-1), X) == []

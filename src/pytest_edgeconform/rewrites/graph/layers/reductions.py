@@ -212,10 +212,20 @@ def _softmax_of_one(x: Tensor, dim: int, half_to_float: bool) -> Any:
     return torch.ones(x.shape, dtype=x.dtype) if x.shape[dim:][:1] == (1,) else NotImplemented
 
 
+def _attention_to_one(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *_: Any, **__: Any
+) -> Any:
+    if key.shape[-2] > 1 or mask is not None or query.shape[:-2] != value.shape[:-2]:
+        return NotImplemented
+    return value if query.shape[-2] == 1 else value.expand(*query.shape[:-1], value.shape[-1])
+
+
 fold_softmax_of_one = GraphRewrite(
     "fold_softmax_of_one",
     "LiteRT's converter divides a tensor by itself for a softmax over one entry",
-    by_fixed_op({aten._softmax: _softmax_of_one}),
+    by_fixed_op(
+        {aten._softmax: _softmax_of_one, aten.scaled_dot_product_attention: _attention_to_one}
+    ),
     needs=[
         on_litert_gpu(
             "a softmax over one entry divides a tensor by itself, which the GPU refuses",
