@@ -1,6 +1,6 @@
 """What each op on integers or booleans is when its operands are floats that hold them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -47,22 +47,26 @@ def _both(a: Tensor, b: Any) -> Any:
     return a * b
 
 
-def _any(x: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def _either(a: Tensor, b: Tensor) -> Tensor:
+    return a + b - a * b
+
+
+def _one_of(a: Tensor, b: Tensor) -> Tensor:
+    return (a - b).abs()
+
+
+def _any(x: Tensor, dim: int | list[int] | None = None, keepdim: bool = False) -> Tensor:
     if dim is None:
         return x.reshape(1, -1).amax(-1).reshape([1] * x.dim() * keepdim)
     return x.amax(dim, keepdim)
 
 
 #: Their operands are 0 or 1.
-LOGIC: Forms = {
-    **dict.fromkeys((aten.logical_and, aten.bitwise_and, aten.mul, aten.minimum), _both),
-    **dict.fromkeys(
-        (aten.logical_or, aten.bitwise_or, aten.add, aten.maximum), lambda a, b: a + b - a * b
-    ),
-    **dict.fromkeys((aten.logical_xor, aten.bitwise_xor), lambda a, b: (a - b).abs()),
-    **dict.fromkeys((aten.logical_not, aten.bitwise_not), whole.negation),
-    aten.any: _any,
-}
+LOGIC: Forms = {aten.any: _any}
+LOGIC |= dict.fromkeys((aten.logical_and, aten.bitwise_and, aten.mul, aten.minimum), _both)
+LOGIC |= dict.fromkeys((aten.logical_or, aten.bitwise_or, aten.add, aten.maximum), _either)
+LOGIC |= dict.fromkeys((aten.logical_xor, aten.bitwise_xor), _one_of)
+LOGIC |= dict.fromkeys((aten.logical_not, aten.bitwise_not), whole.negation)
 
 
 def _divide(a: Tensor, b: Any, rounding_mode: str | None = None) -> Tensor:

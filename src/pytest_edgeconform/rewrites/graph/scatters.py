@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -158,7 +159,7 @@ _FORMS: dict[Any, Any] = {
     aten.select_scatter.default: _select_scatter,
     aten.scatter.src: _scatter,
     aten.scatter.value: _scatter,
-    aten.scatter_add.default: lambda *args: _scatter(*args, add=True),
+    aten.scatter_add.default: partial(_scatter, add=True),
     aten.index_put.default: _index_put,
 }
 

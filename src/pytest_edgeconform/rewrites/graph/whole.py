@@ -39,9 +39,9 @@ def larger(a: Tensor, b: Tensor) -> Tensor:
     return -torch.minimum(-a, -b)
 
 
-def floor_quotient(a: Tensor, b: Any) -> Tensor:
-    """``a // b``. A GPU's division may be a little off, so the remainder corrects it."""
-    b = torch.as_tensor(b, dtype=a.dtype)
+def floor_quotient(a: Tensor, divisor: Tensor | float) -> Tensor:
+    """``a // divisor``. A GPU's division may be a little off, so the remainder corrects it."""
+    b = torch.as_tensor(divisor, dtype=a.dtype)
     guess = (a / b).int().to(a.dtype)
     rest = (a - guess * b) * sign(b)
     return guess + at_most_zero(b.abs() - rest) - positive(-rest)
