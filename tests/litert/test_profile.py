@@ -45,7 +45,7 @@ def test_a_layer_scale_is_named_with_its_module_and_rewrite(written, read):
 
 def test_a_fused_projection_gets_its_rewrite(written):
     projected = Op("FULLY_CONNECTED", X(1, 5, 8), C(24, 8), C(24), keep_num_dims=True)
-    for shape, rewrite in [([1, 5, 3, 2, 4], "split_qkv"), ([1, 5, 4, 2, 3], "")]:
+    for shape, rewrite in [([1, 5, 3, 2, 4], "split_qkv"), ([1, 5, 4, 2, 3], "lower_rank")]:
         model, _, _ = written(
             Op("TRANSPOSE", Op("RESHAPE", projected, V(shape)), V([2, 0, 3, 1, 4]))
         )

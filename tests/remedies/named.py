@@ -110,6 +110,24 @@ FAULTS = {
     "constant-on-the-left": litert(
         "constant-operand", "regroup_matmul", net(lambda net, x: net.weight @ x, 3, 2, 5), HEADS
     ),
+    "maximum-of-columns": webgpu(
+        "reduce-last", "reduce_last_axis", lambda x: x.amax(1, keepdim=True), IMAGE
+    ),
+    "sum-of-axes-apart": webgpu(
+        "reduce-adjacent", "reduce_last_axis", lambda x: x.sum((1, 3), keepdim=True), IMAGE
+    ),
+    "cropping-pad": webgpu("negative-pad", "write_out_pads", lambda x: f.pad(x, [-1, 2]), IMAGE),
+    "size-of-minus-one": webgpu(
+        "expand-size", "spell_out_expand", lambda x: x.expand(3, -1).sin(), noise(1, 4)
+    ),
+    "line-in-groups": webgpu(
+        "conv1d", "convolve_in_2d", layers(nn.Conv1d(4, 4, 3, groups=2)), noise(1, 4, 6)
+    ),
+    "bare-group-norm": webgpu(
+        "group-norm-affine", "write_out_norms", nn.GroupNorm(2, 4, affine=False), noise(1, 4, 3, 3)
+    ),
+    "channel-shuffle": litert("rank", "lower_rank", nn.ChannelShuffle(2), noise(1, 6, 3, 3)),
+    "computed-scalar": litert("scalar-operand", "raise_rank", lambda x: x - x.mean(), IMAGE),
     "fused-projections": litert("rank", "split_qkv", net(attend, qkv=nn.Linear(6, 24)), X),
     "transposed-and-relu": litert(
         "op-version",

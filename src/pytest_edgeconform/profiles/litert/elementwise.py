@@ -31,7 +31,12 @@ _SCALE = replace(
 )
 _FLATTEN = replace(_ALIGN, remedy="compute it on one flat row", rewrite="flatten_constant_operand")
 _ORDER = rule(Kind.WRONG, "integer-constant-first", "compute it in float32")
-_SCALAR = rule(Kind.FALLBACK, "scalar-operand", "keep a dimension of 1 on it, as with keepdim=True")
+_SCALAR = rule(
+    Kind.FALLBACK,
+    "scalar-operand",
+    "keep a dimension of 1 on it, as with keepdim=True",
+    "raise_rank",
+)
 _RANKS = rule(
     Kind.WRONG, "quantized-ranks", "give both operands one rank, or leave this op in float"
 )

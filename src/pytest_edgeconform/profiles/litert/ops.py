@@ -108,7 +108,12 @@ UNTRIED_OPS = [
     "moe",
 ]
 
-RANK = rule(Kind.FALLBACK, "rank", "merge or split dimensions, so that no tensor has more than 4")
+RANK = rule(
+    Kind.FALLBACK,
+    "rank",
+    "merge or split dimensions, so that no tensor has more than 4",
+    "lower_rank",
+)
 _QKV = replace(
     RANK, remedy=f"{RANK.remedy}; for attention, project q, k and v apart", rewrite="split_qkv"
 )

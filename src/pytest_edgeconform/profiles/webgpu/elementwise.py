@@ -100,6 +100,7 @@ _LAST = refused(
     "reduce-last",
     "finds extremes over the last dimension only, which must be named",
     "permute or flatten so that the reduced dimension is last, and pass dim=-1",
+    "reduce_last_axis",
 )
 
 
@@ -116,6 +117,7 @@ _last_index = _last_axis.when(lambda call: len(call.shape(0)) > 1)
     "reduce-adjacent",
     "sums over named, adjacent dimensions only",
     "name the dimensions, and reduce those that are apart in separate calls",
+    "reduce_last_axis",
 )
 def _adjacent(call: Call) -> str | bool:
     axes = _axes(call)

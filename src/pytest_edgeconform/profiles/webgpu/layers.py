@@ -53,6 +53,7 @@ _TILED = (
     "has 1-D convolutions only with one group or one filter for each channel, "
     "and transposed ones only from 1.7",
     "write it as a 2-D convolution of height 1",
+    "convolve_in_2d",
 )
 def _conv1d(call: Call) -> str | bool:
     if len(call.shape(0)) != 3:
@@ -156,7 +157,9 @@ def _norm_weight(call: Call) -> str | bool:
     return _lone(call, 3, 2, 0) and "has a bias and no weight"
 
 
-@refused("group-norm-affine", "needs both", "give it a weight of ones and a zero bias")
+@refused(
+    "group-norm-affine", "needs both", "give it a weight of ones and a zero bias", "write_out_norms"
+)
 def _group_affine(call: Call) -> str | bool:
     return len(call.values(1, 2)) < 2 and "lacks a weight or a bias"
 

@@ -47,7 +47,12 @@ def _pad_value(call: Call) -> str | bool:
     return call.arg(0).dtype == "int32" and bool(call.arg(2)) and "pads integers with a float"
 
 
-@refused("negative-pad", "cannot crop by padding", "slice to crop, and pad only to grow")
+@refused(
+    "negative-pad",
+    "cannot crop by padding",
+    "slice to crop, and pad only to grow",
+    "write_out_pads",
+)
 def _pad_sizes(call: Call) -> str | bool:
     return any(size < 0 for size in call.arg(1)) and f"has the pads {list(call.arg(1))}"
 
@@ -56,6 +61,7 @@ def _pad_sizes(call: Call) -> str | bool:
     "expand-size",
     "needs every size of an expand written out",
     "replace -1 and dynamic sizes with fixed ones, or let the next op broadcast",
+    "spell_out_expand",
 )
 def _expand_sizes(call: Call) -> str | bool:
     sizes = call.arg(1)

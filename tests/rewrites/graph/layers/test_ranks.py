@@ -68,6 +68,11 @@ def test_webgpu_needs_it_only_for_ops_that_its_partitioner_limits():
     assert planned("webgpu", lambda x: x.reshape(SHAPE).tanh(), noise(240)) == ["lower_rank"]
 
 
+def test_litert_folds_the_rank_5_of_multihead_attention_itself():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    assert "lower_rank" not in planned("litert-gpu", layer, noise(1, 3, 8))
+
+
 @few
 @given(st.lists(st.integers(1, 20), min_size=3, max_size=3))
 def test_expand_by_cat(counts):

@@ -134,7 +134,6 @@ fix_adaptive_pools = GraphRewrite(
                 calling(*_AVERAGES, such_that=lambda x, sizes: not _even(x, sizes)),
             ),
         ),
-        on_litert_gpu("this pool becomes a GATHER_ND, which the GPU lacks", _leaves_as_strided),
         on_executorch_cpu(
             "there is no kernel for this adaptive pool",
             calling(aten._adaptive_avg_pool3d, *_MAXIMA),

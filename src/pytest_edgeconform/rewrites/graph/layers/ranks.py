@@ -191,6 +191,16 @@ def _lower(graph: Graph) -> int:
     return count + _skip_reshapes(graph)
 
 
+def _is_folded_by_litert(node: fx.Node) -> bool:
+    """Its converter cancels reshapes, and the permute with which MultiheadAttention splits."""
+    if packet_of(node) is not aten.permute:
+        return packet_of(node) in _RESHAPES
+    source = node.all_input_nodes[0]
+    if [*map(packet_of, (source, *node.users))] != [aten.unsqueeze, aten.squeeze]:
+        return False
+    return len(source.users) == 1 and len(shape_of(node)) == MAX_RANK + 1
+
+
 lower_rank = GraphRewrite(
     "lower_rank",
     "GPU runtimes take few ops, or none, on a tensor above rank 4",
@@ -198,7 +208,7 @@ lower_rank = GraphRewrite(
     needs=[
         on_litert_gpu(
             "the GPU takes no tensor above rank 4",
-            lambda graph: bool(_high(graph)),
+            lambda graph: not all(map(_is_folded_by_litert, _high(graph))),
             ["litert.rank"],
         ),
         on_webgpu(
