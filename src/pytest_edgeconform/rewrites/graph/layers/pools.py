@@ -196,7 +196,7 @@ def _beyond_litert(
 ) -> bool:
     if peak:
         return _is_dilated(peak, x, size, step, pad, *more)
-    ceil, counts_pad, divisor = [*more, *[False, True, None][len(more) :]]
+    ceil, counts_pad, divisor = more + (False, True, None)[len(more) :]
     sides = zip(x.shape[-2:], *(per_axis(one, 2) for one in (size, step or size, pad)), strict=True)
     same = all(max((-(-n // s) - 1) * s + k - n, 0) == 2 * p for n, k, s, p in sides)
     uneven = not counts_pad and (ceil or (any(pad) and not same))
