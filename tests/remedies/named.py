@@ -53,6 +53,26 @@ FAULTS = {
     "padded-integers": webgpu(
         "mixed-dtypes", "integers_as_floats", lambda x: f.pad(x, (1, 3), value=7), INTEGERS
     ),
+    "cast-to-bool": webgpu("cast", "masks_as_floats", lambda x: x.bool().float(), INTEGERS),
+    "compared-with-a-row": webgpu(
+        "broadcast", "masks_as_floats", lambda x: (x < x[:1]).float(), PLANE
+    ),
+    "thirty-bools": webgpu(
+        "packed-bytes", "masks_as_floats", lambda x: ((x > 0) & (x < 1)).float(), X
+    ),
+    "returned-weight": webgpu(
+        "constant-output",
+        "separate_outputs",
+        net(lambda net, x: (x + net.weight, net.weight.clone()), 6),
+        X,
+    ),
+    "broadcast-branch": litert(
+        "select-broadcast",
+        "align_selects expand_by_cat",
+        lambda x: torch.where(x > 0, x.sin(), x[:, :1]),
+        HEADS,
+    ),
+    "triangle-of-heads": litert("mask-rank", "align_selects", torch.triu, HEADS),
     "negative-index": webgpu(
         "negative-index", "wrap_negative_indices", net(lambda net, x: net.weight[x], 5), INTEGERS
     ),

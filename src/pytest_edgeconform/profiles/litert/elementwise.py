@@ -45,11 +45,14 @@ _SLOPE = rule(
     Kind.WRONG, "leaky-slope", "write it as relu(x) - slope * relu(-x)", "expand_steep_leaky_relu"
 )
 _BRANCH = rule(
-    Kind.FALLBACK, "select-broadcast", "write it as a product with the mask, or as a concatenation"
+    Kind.FALLBACK,
+    "select-broadcast",
+    "write it as a product with the mask, or as a concatenation",
+    "align_selects",
 )
 _MASK_REMEDY = "give the mask the rank of the values, or add it as a float bias"
-_MASK = rule(Kind.WRONG, "mask-rank/misread", _MASK_REMEDY)
-_MASK_BATCH = rule(Kind.REFUSED, "mask-rank/batch", _MASK_REMEDY)
+_MASK = rule(Kind.WRONG, "mask-rank/misread", _MASK_REMEDY, "align_selects")
+_MASK_BATCH = rule(Kind.REFUSED, "mask-rank/batch", _MASK_REMEDY, "align_selects")
 
 
 def leaky_relu(call: Call) -> Iterator[Finding]:

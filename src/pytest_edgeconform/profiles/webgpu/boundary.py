@@ -37,6 +37,7 @@ _CONSTANT = refused(
     "constant-output",
     "keeps no buffer for a constant that it only prepacks, and crashes on reading it",
     "return the constant from outside the model, or add a computed zero to it",
+    "separate_outputs",
 )
 _INPUT_LAYOUT = wrong(
     "input-layout",

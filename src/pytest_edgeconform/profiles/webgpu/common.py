@@ -40,6 +40,7 @@ _WORDS = refused(
     "packed-bytes",
     "packs bools and bytes in fours, and takes whole words only",
     "pad that size to a multiple of 4, or keep the tensor in float32",
+    "masks_as_floats",
 )
 _MERGED = (
     "lowering stores equal scalars once, so 1 and 1.0 get the type of the first; "

@@ -29,6 +29,7 @@ from pytest_edgeconform.profiles.webgpu.signs import non_negative
     "broadcast",
     "does not broadcast in comparisons, logical ops and SwiGLU",
     "expand both operands to the shape of the result, or compare with a Python number",
+    "masks_as_floats",
 )
 def _same_size(call: Call) -> str | bool:
     differ = len({call.numel(0), call.numel(1), call.numel(OUT)}) > 1

@@ -102,6 +102,7 @@ _CASTS |= {("int8", "uint8"), ("uint8", "int8")}
     "cast",
     "casts only between float32 and int32, and from bool to float32",
     "compare with zero to get a bool, and go from bool to int32 through float32",
+    "masks_as_floats",
 )
 def _cast(call: Call) -> str | bool:
     source, target = call.arg(0).dtype, call.arg(OUT).dtype
