@@ -62,12 +62,15 @@ def test_the_scan_reads_each_way_to_write_a_remedy(tmp_path):
     ("texts", "message"),
     [
         (("", ""), "passes before"),
-        (("webgpu.cast: something else", ""), "is not in"),
-        ((f"webgpu.cast: {RULES['webgpu.cast'].remedy}", "still wrong"), "still wrong"),
+        (("webgpu.io-shape: something else", ""), "is not in"),
+        (
+            (f"webgpu.io-shape: {RULES['webgpu.io-shape'].remedy}", "still wrong"),
+            "still wrong",
+        ),
     ],
 )
 def test_a_claim_that_is_not_kept_fails(texts, message):
-    claim = Claim("webgpu.cast")
+    claim = Claim("webgpu.io-shape")
     CLAIMS.pop()
     with pytest.raises(AssertionError, match=message):
         claim.hold(*texts)
