@@ -6,10 +6,12 @@ from hub_pins import DINOV2
 from transformers import Dinov2Model
 
 import pytest_edgeconform as edge
-from pytest_edgeconform.rewrites import explicit_attention, fold_constants, fold_layer_scale
+from pytest_edgeconform import rewrites
 
 both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
-cause = "fp16 rounding: no value overflows, and the same file passes in fp32"
+common = [rewrites.explicit_attention, rewrites.fold_layer_scale, rewrites.fold_constants]
+# Without these, running sums in fp16 leave an error of 5e-2.
+for_fp16 = [rewrites.centre_attention, rewrites.convolve_differences, rewrites.split_sums_finely]
 
 program = edge.Program(
     "backbone",
@@ -22,7 +24,7 @@ recipe = edge.Recipe(
     name="dinov2",
     pin=DINOV2,
     load=lambda folder: edge.from_pretrained(Dinov2Model, folder),
-    rewrites=[explicit_attention, fold_layer_scale, fold_constants],
+    rewrites=lambda backend: common + (for_fp16 if backend == "litert-gpu" else []),
     programs=[program],
     samples=edge.photos("coffee"),
     backends=[
@@ -34,11 +36,6 @@ recipe = edge.Recipe(
         "onnx-webgpu",
         "onnx-web",
         "litert-web",
-    ],
-    known_failures=[
-        edge.KnownFailure(
-            "litert-gpu", ["shipped"], "is in range", cause, precision="fp16", max_error=0.08
-        )
     ],
 )
 

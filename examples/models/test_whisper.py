@@ -21,7 +21,7 @@ def log_mel(path, snapshot):
 
 
 both = edge.Target("litert-gpu", precisions=["fp16", "fp32"])
-# fp16_safe_norm is no cure: rounding each value to fp16, in torch, still gives an error of 3e-2.
+# Curing the overflow is not enough: rounding still leaves an error of 8e-2 (docs/fp16.md).
 cause = "in fp16, the squares in the last three LayerNorms, or their sums, pass 65504"
 
 program = edge.Program(

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from pytest_edgeconform import (
-    KnownFailure,
     Param,
     Photo,
     Pin,
@@ -18,7 +17,15 @@ from pytest_edgeconform import photos as shipped_photos
 from pytest_edgeconform.checks.compare import Outputs
 from pytest_edgeconform.checks.findings import Picture
 from pytest_edgeconform.report.pictures import mask_pictures
-from pytest_edgeconform.rewrites import explicit_attention, split_qkv
+from pytest_edgeconform.rewrites import (
+    attention_as_products,
+    centre_attention,
+    convolve_differences,
+    explicit_attention,
+    split_long_sums,
+    split_qkv,
+    split_sums_finely,
+)
 
 from . import client, model, rewrites
 from .samples import Query, queries
@@ -46,6 +53,14 @@ PINS = {
         "apache-2.0",
     ),
 }
+
+#: Without these, running sums in fp16 leave an error of 3e-2 in both programs.
+FOR_FP16 = [
+    centre_attention,
+    convolve_differences.only("encoder"),
+    split_long_sums.only("encoder"),
+    split_sums_finely.only("decoder"),
+]
 
 
 def _size(text: str) -> int:
@@ -136,10 +151,15 @@ def chosen_rewrites(backend: str, attn: str) -> list[Rewrite]:
     elif backend.startswith("onnx"):
         # torch.onnx fails on the reshape that follows torch's SDPA with a mask.
         chosen.append(explicit_attention.only("decoder"))
+    elif backend == "litert-gpu":
+        # The rewrites for fp16 work on attention's two matrix products.
+        chosen += [explicit_attention.only("decoder"), attention_as_products.only("encoder")]
     if backend == "litert-web":
         chosen.append(rewrites.one_head_at_a_time)
     if backend in ("litert-gpu", "litert-web"):
         chosen += [rewrites.windows_at_rank_4, split_qkv.only("encoder"), rewrites.masks_at_rank_4]
+    if backend == "litert-gpu":
+        chosen += FOR_FP16
     return chosen
 
 
@@ -180,25 +200,6 @@ recipe = Recipe(
         Param("attn", "et_vk", "et_vk means torch's SDPA off WebGPU", ["et_vk", "eager"]),
         Param("photos", None, "a folder of photos, in place of ours", local=True),
         Param("earlier_tables", None, "a folder of tables that ours must match", local=True),
-    ],
-    known_failures=[
-        KnownFailure(
-            "litert-gpu",
-            ["shipped"],
-            match="every value is in range",
-            reason="fp16 rounding in the patch embedding grows to an error of 3e-2; none overflows",
-            program="encoder",
-            precision="fp16",
-            max_error=5e-2,
-        ),
-        KnownFailure(
-            "litert-gpu",
-            ["padding"],
-            match="every value is in range",
-            reason="fp16 rounding moves the IoU scores of some prompts by 3e-2; none overflows",
-            precision="fp16",
-            max_error=5e-2,
-        ),
     ],
     recorded=[{}, {"prompt_tokens": 8, "backend": "webgpu"}],
 )

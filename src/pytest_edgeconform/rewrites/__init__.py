@@ -14,6 +14,7 @@ from pytest_edgeconform.rewrites.graph.experts import dense_experts
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
 from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream
+from pytest_edgeconform.rewrites.graph.fp16.stems import convolve_differences
 from pytest_edgeconform.rewrites.graph.fp16.sums import split_long_sums, split_sums_finely
 from pytest_edgeconform.rewrites.graph.gathers import (
     gathers_as_lookups,
@@ -143,6 +144,7 @@ __all__ = [
     "clamp_before_quantizing",
     "complete_layer_norms",
     "contiguous_outputs",
+    "convolve_differences",
     "convolve_in_2d",
     "convolve_one_image",
     "copy_merged_outputs",

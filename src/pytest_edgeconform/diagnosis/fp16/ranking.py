@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import torch
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 FLOOR, LAYERS = "cause.fp16-floor", "cause.fp16-layers"
 LIMIT = DEFAULT_ERROR["fp16"] or 0.0
 _SHOWN = 5
+_variance = attrgetter("variance")
 
 
 class Ranking:
@@ -90,15 +92,18 @@ class Ranking:
         module = origin_of(rounding.node).module
         return self._paths.get(module, module)
 
+    def share(self, some: Iterable[Rounding]) -> float:
+        """How much of the error's variance these roundings add together."""
+        total = sum(rounding.variance for rounding in self.roundings)
+        return sum(rounding.variance for rounding in some) / total if total else 0.0
+
     def layers(self) -> list[tuple[str, float, Rounding]]:
         """Each module, with its share of the variance and its largest rounding. Largest first."""
-        total = sum(rounding.variance for rounding in self.roundings)
-        shares, largest = Counter[str](), dict[str, Rounding]()
-        for rounding in sorted(self.roundings, key=lambda rounding: rounding.variance):
-            if rounding.variance:
-                shares[self.module_of(rounding)] += rounding.variance / total  # type: ignore[assignment]
-                largest[self.module_of(rounding)] = rounding
-        return [(path, share, largest[path]) for path, share in shares.most_common()]
+        found = defaultdict[str, list[Rounding]](list)
+        for rounding in filter(_variance, self.roundings):
+            found[self.module_of(rounding)].append(rounding)
+        layers = [(path, self.share(own), max(own, key=_variance)) for path, own in found.items()]
+        return sorted(layers, key=lambda layer: -layer[1])
 
     def findings(self) -> Iterator[Finding]:
         """The floor and the ranking, for the message of a failed comparison."""

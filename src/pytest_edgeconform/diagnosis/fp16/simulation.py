@@ -20,6 +20,9 @@ aten = torch.ops.aten
 _PRODUCTS = (aten.mm.default, aten.bmm.default)
 #: The converter makes a constant of the number that one of these is given.
 _ARITHMETIC = (aten.add, aten.sub, aten.mul, aten.div)
+#: To bound memory, a large tensor keeps about this many of its errors, at one of these steps.
+#: They are primes, so that the entries that are kept fall in every row and column alike.
+_KEPT, _STEPS = 1 << 17, (1, 11, 43, 173, 691)
 
 
 class Cause(enum.Enum):
@@ -62,13 +65,16 @@ class _Rounded(torch.autograd.Function):
             ctx.past = exact.isfinite() & ~rounded.isfinite()
             place.peak = float(exact.abs().where(ctx.past, 0).max())
             rounded = rounded.where(rounded.isfinite(), exact)
-        ctx.error = (rounded - exact).nan_to_num_(0, 0, 0).bfloat16()
+        ctx.step = next((step for step in _STEPS if exact.numel() <= step * _KEPT), _STEPS[-1])
+        kept, true = (each.reshape(-1)[:: ctx.step] for each in (rounded, exact))
+        ctx.error = (kept - true).nan_to_num_(0, 0, 0).bfloat16()
         return rounded
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         gradient = gradients[0].nan_to_num(0, 0, 0)
-        ctx.place.variance += float((gradient * ctx.error).norm()) ** 2
+        effects = gradient.reshape(-1)[:: ctx.step] * ctx.error
+        ctx.place.variance += float(effects.norm()) ** 2 * ctx.step
         ctx.place.harmful |= ctx.past is not None and bool(gradient[ctx.past].any())
         return gradient, None, None, torch.zeros(())
 
@@ -120,7 +126,8 @@ class Simulation(fx.Interpreter):
         target: Any = node.target
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._operand)
         if getattr(target, "is_view", False):
-            return target(*args, **kwargs)
+            # A rounded copy need not have the strides that the graph was traced with.
+            return (aten.reshape if target is aten.view.default else target)(*args, **kwargs)
         if getattr(target, "overloadpacket", None) in _ARITHMETIC and _is_float(args[0]):
             target = target.overloadpacket
             if isinstance(args[1], float):
@@ -162,7 +169,7 @@ class Simulation(fx.Interpreter):
     def _summed(self, exact: Tensor, rounded: Tensor, terms: int) -> Tensor:
         weighted = not self._varying.issuperset(self._node.all_input_nodes)
         place = Rounding(self._node, Cause.SUMS, terms, weighted)
-        return self._note(exact, rounded.reshape(exact.shape).to(exact.dtype).contiguous(), place)
+        return self._note(exact, torch.empty_like(exact).copy_(rounded.reshape(exact.shape)), place)
 
     def _product(self, left: Tensor, right: Tensor) -> Tensor:
         if not _is_float(left):

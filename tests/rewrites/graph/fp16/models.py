@@ -70,3 +70,21 @@ class Cancelling(nn.Module):
     def forward(self, x):
         hidden = functional.relu(self.first(x))
         return self.last(self.wide(hidden))
+
+
+class Stem(nn.Module):
+    """Filters that ignore brightness, and a norm that magnifies whatever they leave."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.norm = nn.Conv2d(3, 32, 8, 8, bias=False), nn.LayerNorm(32)
+        weight = self.patches.weight.data
+        weight += torch.linspace(-0.03, 0.03, 8).reshape(8, 1)
+        weight -= weight.mean((2, 3), keepdim=True)
+
+    def forward(self, pixels):
+        return self.norm(self.patches(pixels).flatten(2).mT)
+
+
+#: A bright image with faint detail. fp16 holds each of its values.
+SMOOTH = (2 + randn(1, 3, 32, 32) / 20).half().float()

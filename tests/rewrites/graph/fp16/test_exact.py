@@ -1,8 +1,11 @@
 """Each fp16 rewrite computes what it replaces, and leaves alone what it would get wrong."""
 
+import math
+from functools import partial
+
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
@@ -33,10 +36,12 @@ def assert_unmatched(rewrite, model, *inputs):
 
 @few
 @given(terms=st.integers(17, 90), bias=st.booleans())
+@example(terms=64, bias=True)
 def test_a_split_linear_has_short_sums_and_no_more_products(terms, bias):
     model, x = seeded(lambda: nn.Linear(terms, 5, bias=bias)), randn(2, 3, terms)
     program = assert_exact([rewrites.split_sums_finely], model, x)
-    pieces = [node for node in calls(program) if node.target is aten.linear.default]
+    products = aten.linear.default, aten.matmul.default
+    pieces = [node for node in calls(program) if node.target in products]
     assert max(node.args[0].meta["val"].shape[-1] for node in pieces) <= 16
     assert cost_of(program.graph).multiply_adds == 2 * 3 * 5 * terms
 
@@ -63,13 +68,36 @@ def test_products_of_two_inputs_are_split(product, shapes):
     padding=st.integers(0, 3),
     dilation=st.integers(1, 2),
 )
-def test_a_convolution_is_split_by_channels_and_then_by_rows(
+def test_a_convolution_is_split_by_channels_and_then_by_the_kernel(
     rank, channels, stride, padding, dilation
 ):
     kind = nn.Conv2d if rank == 2 else nn.Conv1d
-    model = seeded(lambda: kind(channels, 4, 7, stride, padding, dilation))
-    program = assert_exact([rewrites.split_sums_finely], model, randn(2, channels, *[17] * rank))
+    model = seeded(lambda: kind(channels, 4, 9, stride, padding, dilation))
+    program = assert_exact([rewrites.split_sums_finely], model, randn(2, channels, *[19] * rank))
     assert op_names(program).count("convolution") > 1
+
+
+@few
+@given(
+    kernel=st.tuples(st.integers(2, 7), st.integers(2, 7)),
+    stride=st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    padding=st.tuples(st.integers(0, 3), st.integers(0, 3)),
+)
+def test_a_convolution_of_differences_is_the_same_work(kernel, stride, padding):
+    model, x = seeded(lambda: nn.Conv2d(3, 8, kernel, stride, padding)), randn(2, 3, 15, 18)
+    program = assert_exact([rewrites.convolve_differences], model, x)
+    assert cost_of(program.graph).multiply_adds == cost_of(exported(model, x).graph).multiply_adds
+
+
+def test_many_pieces_are_made_by_one_product_of_rank_4():
+    sides = randn(2, 3, 5, 96), randn(2, 3, 96, 7)
+    program = assert_exact([rewrites.split_sums_finely], torch.matmul, *sides)
+    assert op_names(program).count("matmul") == 1
+    assert max(node.meta["val"].dim() for node in calls(program)) == 4
+
+
+def test_only_a_convolution_of_an_image_takes_differences():
+    assert_unmatched(rewrites.convolve_differences, nn.Conv2d(8, 4, 3), randn(1, 8, 5, 5))
 
 
 def test_a_split_keeps_to_its_modules():
@@ -133,6 +161,17 @@ def test_a_small_mask_is_exact_even_in_a_row_that_is_all_masked(model):
     numbers = [x for node in calls(program) for x in node.args if isinstance(x, float)]
     numbers += [float(x.abs().max()) for x in program.state_dict.values() if x.is_floating_point()]
     assert max(map(abs, numbers)) == 30_000
+
+
+@pytest.mark.parametrize("before", [[], [rewrites.attention_as_products]])
+def test_the_mask_of_fused_attention_is_shrunk_unless_it_is_infinite(before):
+    def model(x, mask, hidden=LOWEST):
+        bias = torch.where(mask > 0, 0, hidden)
+        return functional.scaled_dot_product_attention(x, x, x, bias, scale=0.2)
+
+    assert_exact([*before, rewrites.shrink_masks], model, *MASKED)
+    with pytest.raises(Unmatched, match="shrink_masks"):
+        assert_exact([*before, rewrites.shrink_masks], partial(model, hidden=-math.inf), *MASKED)
 
 
 def test_a_huge_constant_that_is_no_mask_of_a_softmax_is_left():

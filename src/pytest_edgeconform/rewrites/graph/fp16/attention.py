@@ -11,12 +11,11 @@ from typing import Any
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
+from pytest_edgeconform.rewrites.graph.fp16.marks import replace_once
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 _PRODUCTS = (aten.matmul.default, aten.bmm.default, aten.mm.default)
-#: Marks a product that is centred already. A graph's copies keep it.
-_CENTRED = "edgeconform_centred"
 #: A score that is replaced by this or less has been masked.
 _MASKED = -1e4
 
@@ -70,7 +69,7 @@ def _over_rows(node: fx.Node) -> bool:
     return node.args[1] in (-1, node.meta["val"].dim() - 1)
 
 
-def makes_scores(graph: Graph, product: fx.Node) -> bool:
+def _makes_scores(graph: Graph, product: fx.Node) -> bool:
     """Whether only a softmax reads this product, after any scale, bias and mask."""
     node = product
     while len(node.users) == 1:
@@ -83,7 +82,7 @@ def makes_scores(graph: Graph, product: fx.Node) -> bool:
     return False
 
 
-def reads_weights(product: fx.Node) -> bool:
+def _reads_weights(product: fx.Node) -> bool:
     """Whether each row of this product's left side is the result of a softmax."""
     node = product.all_input_nodes[0]
     while _keeps_rows(node):
@@ -96,17 +95,16 @@ def _products(graph: Graph) -> Iterator[fx.Node]:
         right: Any = node.args[1]
         sizes = right.meta["val"].shape[-2:]
         fixed = len(sizes) == 2 and all(isinstance(size, int) and size > 1 for size in sizes)
-        if fixed and not graph.is_constant(node) and _CENTRED not in node.meta.get("custom", {}):
+        if fixed:
             yield node
 
 
 def _centre(graph: Graph) -> int:
     count = 0
     for node in _products(graph):
-        if (scores := makes_scores(graph, node)) or reads_weights(node):
-            # The new nodes inherit this mark, as do the pieces that they may be split into.
-            node.meta["custom"] = node.meta.get("custom", {}) | {_CENTRED: True}
-            count += graph.replace(node, _scores if scores else _weighted)
+        if (scores := _makes_scores(graph, node)) or _reads_weights(node):
+            function = _scores if scores else _weighted
+            count += replace_once(graph, node, function, "edgeconform_centred")
     return count
 
 

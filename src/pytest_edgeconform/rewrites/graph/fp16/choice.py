@@ -1,22 +1,21 @@
 """Chooses the rewrites that a program needs to pass in fp16, from a simulation of its rounding."""
 
 import math
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from glob import escape
 from typing import TYPE_CHECKING
 
 from torch import Tensor, fx
 
 from pytest_edgeconform.diagnosis.fp16.ranking import LIMIT, Ranking
 from pytest_edgeconform.diagnosis.fp16.simulation import Cause, Rounding
+from pytest_edgeconform.rewrites.graph.attention import attention_as_products
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
-from pytest_edgeconform.rewrites.graph.fp16 import sums
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
 from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream
+from pytest_edgeconform.rewrites.graph.fp16.splits import Splits, blamed
+from pytest_edgeconform.rewrites.graph.fp16.stems import IMAGE_CHANNELS, convolve_differences
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.library import Cure
 from pytest_edgeconform.rewrites.graph.normal import aten
@@ -26,12 +25,10 @@ if TYPE_CHECKING:
 
 #: The share of the limit that is aimed for. The largest error varies much from input to input.
 _AIM = 0.4
-#: A rewrite is worth its ops if it takes away this share of the variance that is left.
+#: Where an overflow explains the failure, rounding is left alone up to this share of the limit.
+_ENOUGH = 0.75
+#: A rewrite is worth its ops if what it cures has this share of the variance.
 _WORTH = 0.05
-#: Past this many globs a recipe's line is hard to read, and ``split_long_sums`` is not limited.
-_GLOBS = 3
-#: The most pieces that ``split_sums_finely`` may add, as each is a dispatch on the GPU.
-_PIECES = 400
 
 
 def fp16_cures(graph: Graph, inputs: Sequence[Array | Tensor], error: float = 0.0) -> list[Cure]:
@@ -41,28 +38,58 @@ def fp16_cures(graph: Graph, inputs: Sequence[Array | Tensor], error: float = 0.
     sample that fails worst, and ``error`` the file's error on it, where that is known. Each rewrite
     matches after those before it. The list is empty if none would help.
     """
-    graph, cures = graph.copy(), list[Cure]()
-
-    def adopt(rewrite: GraphRewrite, why: str) -> bool:
-        if matched := bool(rewrite.edit(graph)):
-            cures.append(Cure(rewrite, why))
-        return matched
-
-    ranking = Ranking(graph.program(), inputs, graph.paths)
+    trial = _Trial(graph.copy(), [])
+    ranking = trial.ranked(inputs)
     for rewrite, rounding in _for_overflows(ranking.roundings):
         place = ranking.module_of(rounding) or "the top module"
-        adopt(rewrite, f"a value reaches {rounding.peak:.3g} in {place}, and fp16 ends at 65504")
+        why = f"a value reaches {rounding.peak:.3g} in {place}, and fp16 ends at 65504"
+        trial.adopt(rewrite, why)
     # After an overflow, the file's error says nothing of its rounding.
-    error = max(ranking.error, error if not cures and math.isfinite(error) else 0)
-    if error <= LIMIT * (0.75 if cures else _AIM):
-        return cures
-    share = _share(ranking, filter(_in_attention, ranking.roundings))
-    if share >= _WORTH and adopt(centre_attention, _why("attention's products", share)):
-        centred = Ranking(graph.program(), inputs, graph.paths)
-        error, ranking = error * centred.error / ranking.error, centred
-    for rewrite, why in _Splits(ranking, error).chosen():
-        adopt(rewrite, why)
-    return cures
+    error = max(ranking.error, error if not trial.cures and math.isfinite(error) else 0)
+    if not ranking.error or error <= LIMIT * (_ENOUGH if trial.cures else _AIM):
+        return trial.cures
+    trial, centred = _centred(trial, ranking, inputs)
+    error *= centred.error / ranking.error
+    for rewrite, why in Splits(centred, LIMIT * _AIM / error).chosen() if error else ():
+        trial.adopt(rewrite, why)
+    return trial.cures
+
+
+@dataclass
+class _Trial:
+    """A graph, with the rewrites that it has been given so far."""
+
+    graph: Graph
+    cures: list[Cure]
+
+    def adopt(self, rewrite: GraphRewrite, why: str) -> bool:
+        if matched := bool(rewrite.edit(self.graph)):
+            self.cures.append(Cure(rewrite, why))
+        return matched
+
+    def copy(self) -> _Trial:
+        return _Trial(self.graph.copy(), list(self.cures))
+
+    def ranked(self, inputs: Sequence[Array | Tensor]) -> Ranking:
+        return Ranking(self.graph.program(), inputs, self.graph.paths)
+
+
+def _centred(
+    trial: _Trial, ranking: Ranking, inputs: Sequence[Array | Tensor]
+) -> tuple[_Trial, Ranking]:
+    """With the rewrites that make sums smaller, where those count, and what is left after them."""
+    count = len(trial.cures)
+    if (share := ranking.share(filter(_in_attention, ranking.roundings))) >= _WORTH:
+        why = blamed("attention's products", share)
+        trial.adopt(attention_as_products, f"{why}, and only products can be centred or split")
+        trial.adopt(centre_attention, why)
+    if (share := ranking.share(filter(_in_stem, ranking.roundings))) >= _WORTH:
+        other = trial.copy()
+        adopted = other.adopt(convolve_differences, blamed("the first convolution's sums", share))
+        # It does harm where the input is not smooth.
+        if adopted and _stem_odds(after := other.ranked(inputs)) < _stem_odds(ranking) / 2:
+            return other, after
+    return trial, trial.ranked(inputs) if len(trial.cures) > count else ranking
 
 
 def _for_overflows(roundings: Sequence[Rounding]) -> Iterable[tuple[GraphRewrite, Rounding]]:
@@ -97,74 +124,19 @@ def _in_attention(rounding: Rounding) -> bool:
     return rounding.cause is Cause.SUMS and not rounding.weighted
 
 
-def _share(ranking: Ranking, some: Iterable[Rounding]) -> float:
-    total = sum(rounding.variance for rounding in ranking.roundings)
-    return sum(rounding.variance for rounding in some) / total if total else 0.0
+def _in_stem(rounding: Rounding) -> bool:
+    node = rounding.node
+    if rounding.cause is not Cause.SUMS or node.target is not aten.convolution.default:
+        return False
+    return bool(node.all_input_nodes[0].meta["val"].shape[1] <= IMAGE_CHANNELS)
 
 
-def _why(what: str, share: float) -> str:
-    return f"in a simulation of fp16, {what} add {share:.0%} of the error's variance"
-
-
-@dataclass
-class _Layers:
-    """The sums of the modules at one glob, and the most terms that they are to keep."""
-
-    glob: str
-    sums: list[Rounding]
-    most: float = math.inf
-
-    def variance(self, most: float) -> float:
-        """A sum's variance goes with its length."""
-        return sum(one.variance * min(1, most / one.terms) for one in self.sums)
-
-    def pieces(self, most: float) -> int:
-        return sum(max(0, math.ceil(one.terms / most) - 1) for one in self.sums)
-
-
-class _Splits:
-    """Splits first the sums that take away the most variance for each op that they add."""
-
-    def __init__(self, ranking: Ranking, error: float) -> None:
-        self._ranking = ranking
-        found = defaultdict[str, list[Rounding]](list)
-        for rounding in ranking.roundings:
-            if rounding.cause is Cause.SUMS and rounding.terms:
-                # The same layer of every block is one glob, unless it has no name of its own.
-                path = escape(ranking.module_of(rounding))
-                found[re.sub(r"(?<=\.)\d+(?=\.)", "*", path)].append(rounding)
-        self._layers = [_Layers(glob, roundings) for glob, roundings in found.items()]
-        self._left = sum(rounding.variance for rounding in ranking.roundings)
-        self._aim = self._left * (LIMIT * _AIM / error) ** 2 if error else math.inf
-
-    def chosen(self) -> list[tuple[GraphRewrite, str]]:
-        coarse = self._split(sums.LONG, _WORTH / 5, math.inf, len(self._layers))
-        if len(coarse) > _GLOBS or not all(one.glob for one in coarse):
-            self._split(sums.LONG, 0, math.inf, len(self._layers), everywhere=True)
-        fine = self._split(sums.SHORT, 2 * _WORTH, _PIECES, _GLOBS)
-        coarse = [one for one in self._layers if one.most == sums.LONG]
-        pairs = (sums.split_sums_finely, fine), (sums.split_long_sums, coarse)
-        return [self._limited(rewrite, layers) for rewrite, layers in pairs if layers]
-
-    def _split(
-        self, most: int, worth: float, pieces: float, count: int, *, everywhere: bool = False
-    ) -> list[_Layers]:
-        def gain(one: _Layers) -> float:
-            return one.variance(one.most) - one.variance(most)
-
-        taken: list[_Layers] = []
-        for one in sorted(self._layers, key=lambda one: -gain(one) / (1 + one.pieces(most))):
-            needed = self._left > self._aim and gain(one) > worth * self._left
-            fits = len(taken) < count and one.pieces(most) <= pieces
-            if gain(one) and fits and (needed or everywhere):
-                self._left, pieces = self._left - gain(one), pieces - one.pieces(most)
-                one.most = most
-                taken.append(one)
-        return taken
-
-    def _limited(self, rewrite: GraphRewrite, layers: list[_Layers]) -> tuple[GraphRewrite, str]:
-        share = _share(self._ranking, (each for one in layers for each in one.sums))
-        globs = [one.glob for one in layers]
-        if len(globs) > _GLOBS or not all(globs):
-            return rewrite, _why("long running sums", share)
-        return rewrite.within(*globs), _why(f"the running sums of {', '.join(globs)}", share)
+def _stem_odds(ranking: Ranking) -> float:
+    """The stem's variance, in units of the later layers' that no rewrite here changes."""
+    stem, rest = [], []
+    for one in ranking.roundings:
+        if _in_stem(one):
+            stem.append(one)
+        elif one.weighted or one.node.target is aten.native_layer_norm.default:
+            rest.append(one)
+    return ranking.share(stem) / max(ranking.share(rest), 1e-9)

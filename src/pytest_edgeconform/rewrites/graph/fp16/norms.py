@@ -129,7 +129,8 @@ shrink_norms = GraphRewrite(
     "shrink_norms",
     "in fp16, the squares inside a norm overflow once a value passes 255",
     _shrink_norms,
-    phase=Phase.EXPAND,
+    # After ``shrink_residual_stream``, which would not know the norms that this one leaves.
+    phase=Phase.TYPES,
 )
 
 

@@ -18,6 +18,8 @@ from pytest_edgeconform.rewrites.graph.normal import aten
 LONG, SHORT = 128, 16
 #: GPUs keep channels in fours, so a piece that ends elsewhere wastes part of a vector.
 _VECTOR = 4
+#: The most partial sums that one product may hold at a time, which is 16 MB in fp16.
+_STACKED = 1 << 23
 
 
 def _in_pairs(length: int, most: int, piece: Callable[[int, int], Tensor]) -> Tensor:
@@ -33,6 +35,18 @@ def _in_pairs(length: int, most: int, piece: Callable[[int, int], Tensor]) -> Te
     return over(range(0, length, most))
 
 
+def stacks(terms: int, most: int, outputs: Any) -> bool:
+    """Whether a product's pieces are made by one op. That saves many ops, and takes memory."""
+    many = most == SHORT and terms % most == 0 and terms > 2 * most
+    return many and isinstance(outputs, int) and outputs * terms // most <= _STACKED
+
+
+def _stacked(left: Tensor, right: Tensor, most: int) -> Tensor:
+    """``[..., M, K] @ [..., K, N]``, with the pieces along an axis of their own, and summed."""
+    pieces = left.unflatten(-1, (-1, most)).transpose(-3, -2) @ right.unflatten(-2, (-1, most))
+    return pieces.sum(-3)
+
+
 def _is_long(terms: Any, most: int, operand: Tensor) -> bool:
     return isinstance(terms, int) and terms > most and operand.is_floating_point()
 
@@ -40,6 +54,11 @@ def _is_long(terms: Any, most: int, operand: Tensor) -> bool:
 def _linear(most: int, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     if not _is_long(terms := input.shape[-1], most, input):
         return NotImplemented
+
+    if weight.dim() == 2 and stacks(terms, most, input.numel() // terms * len(weight)):
+        total = _stacked(input.reshape(1, -1, terms), weight.T[None], most)
+        total = total.reshape(*input.shape[:-1], -1)
+        return total if bias is None else total + bias
 
     def piece(start: int, size: int) -> Tensor:
         part, weights = (side.narrow(-1, start, size) for side in (input, weight))
@@ -51,6 +70,10 @@ def _linear(most: int, input: Tensor, weight: Tensor, bias: Tensor | None = None
 def _matmul(most: int, left: Tensor, right: Tensor) -> Any:
     if not _is_long(terms := left.shape[-1], most, left):
         return NotImplemented
+    alike = left.dim() == right.dim() > 1 and str(left.shape[:-2]) == str(right.shape[:-2])
+    if alike and stacks(terms, most, left.numel() // terms * right.shape[-1]):
+        lefts, rights = (side.reshape(-1, *side.shape[-2:]) for side in (left, right))
+        return _stacked(lefts, rights, most).reshape(*left.shape[:-1], -1)
     axis = max(0, right.dim() - 2)
     return _in_pairs(terms, most, lambda *at: left.narrow(-1, *at) @ right.narrow(axis, *at))
 
@@ -75,10 +98,10 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Any:
-    """Split by input channels, and where a vector of those is still too long, by kernel rows."""
+    """Split by input channels, and where a vector of those is still too long, by the kernel."""
     if transposed or groups != 1 or not _is_long(weight[0].numel(), most, input):
         return NotImplemented
-    channels, rows = weight.shape[1:3]
+    channels = weight.shape[1]
 
     def convolve(input: Tensor, weight: Tensor, start: int, padding: Sequence[int]) -> Any:
         rest = stride, padding, dilation, False, output_padding, 1
@@ -91,18 +114,20 @@ def _convolution(
             return convolve(*sides, start, padding)
 
         return _in_pairs(channels, max(_VECTOR, most // weight[0, 0].numel()), some_channels)
-    if rows <= _VECTOR or not isinstance(input.shape[2], int):
+    wide = [axis for axis in range(2, weight.dim()) if weight.shape[axis] > _VECTOR]
+    if not wide or weight[0].numel() <= 1.5 * most or not isinstance(input.shape[wide[0]], int):
         return NotImplemented
-    rank = weight.dim() - 2
-    margin, *others = [*padding] * (rank // len(padding))
-    padded = functional.pad(input, [0, 0] * (rank - 1) + [margin, margin]) if margin else input
+    axis, rank = wide[0], weight.dim() - 2
+    taps, margins = weight.shape[axis], [*padding] * (rank // len(padding))
+    gap, margin = dilation[(axis - 2) % len(dilation)], margins[axis - 2]
+    margins[axis - 2], later = 0, [0, 0] * (weight.dim() - 1 - axis)
+    padded = functional.pad(input, [*later, margin, margin]) if margin else input
 
-    def some_rows(start: int, size: int) -> Any:
-        height = padded.shape[2] - (rows - size) * dilation[0]
-        sides = padded.narrow(2, start * dilation[0], height), weight.narrow(2, start, size)
-        return convolve(*sides, start, [0, *others])
+    def some_taps(start: int, size: int) -> Any:
+        seen = padded.narrow(axis, start * gap, padded.shape[axis] - (taps - size) * gap)
+        return convolve(seen, weight.narrow(axis, start, size), start, margins)
 
-    return _in_pairs(rows, max(1, most // weight[0, :, 0].numel()), some_rows)
+    return _in_pairs(taps, max(1, most * taps // weight[0].numel()), some_taps)
 
 
 def _splitting(name: str, most: int) -> GraphRewrite:

@@ -1,0 +1,3 @@
+from tests.gate.fixtures import edgeconform, repo
+
+__all__ = ["edgeconform", "repo"]
