@@ -6,23 +6,13 @@ from pytest_edgeconform.rewrites.broadcasts import flatten_constant_operand
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
-from pytest_edgeconform.rewrites.graph.attention import attention_as_products
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op, rewrite_program
-from pytest_edgeconform.rewrites.graph.constants import store_constants
-from pytest_edgeconform.rewrites.graph.empties import drop_empty_tensors
-from pytest_edgeconform.rewrites.graph.experts import dense_experts
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
 from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream
 from pytest_edgeconform.rewrites.graph.fp16.stems import convolve_differences
 from pytest_edgeconform.rewrites.graph.fp16.sums import split_long_sums, split_sums_finely
-from pytest_edgeconform.rewrites.graph.gathers import (
-    gathers_as_lookups,
-    gathers_as_products,
-    gathers_as_slices,
-)
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.integers import integer_math_as_floats, masks_as_floats
 from pytest_edgeconform.rewrites.graph.layers.arithmetic import (
     plain_arithmetic,
     round_by_floor_division,
@@ -58,13 +48,7 @@ from pytest_edgeconform.rewrites.graph.layers.sizes import (
     split_long_convolutions,
 )
 from pytest_edgeconform.rewrites.graph.layers.transposed import transposed_conv_by_phases
-from pytest_edgeconform.rewrites.graph.narrowing import narrow_to_int32
-from pytest_edgeconform.rewrites.graph.outputs import separate_outputs
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.rotary import rotate_in_reals
-from pytest_edgeconform.rewrites.graph.scans import cumsum_as_product, scans_by_doubling
-from pytest_edgeconform.rewrites.graph.scatters import explicit_scatters
-from pytest_edgeconform.rewrites.graph.selects import align_selects
 from pytest_edgeconform.rewrites.graph.silent.axes import (
     avoid_misread_axes,
     expand_steep_leaky_relu,
@@ -101,8 +85,27 @@ from pytest_edgeconform.rewrites.graph.silent.values import (
     power_of_magnitude,
     subtract_softmax_maximum,
 )
-from pytest_edgeconform.rewrites.graph.sorting import explicit_sorting
-from pytest_edgeconform.rewrites.graph.tables import split_large_tables
+from pytest_edgeconform.rewrites.graph.values.attention import attention_as_products
+from pytest_edgeconform.rewrites.graph.values.constants import store_constants
+from pytest_edgeconform.rewrites.graph.values.empties import drop_empty_tensors
+from pytest_edgeconform.rewrites.graph.values.experts import dense_experts
+from pytest_edgeconform.rewrites.graph.values.gathers import (
+    gathers_as_lookups,
+    gathers_as_products,
+    gathers_as_slices,
+)
+from pytest_edgeconform.rewrites.graph.values.integers import (
+    integer_math_as_floats,
+    masks_as_floats,
+)
+from pytest_edgeconform.rewrites.graph.values.narrowing import narrow_to_int32
+from pytest_edgeconform.rewrites.graph.values.outputs import separate_outputs
+from pytest_edgeconform.rewrites.graph.values.rotary import rotate_in_reals
+from pytest_edgeconform.rewrites.graph.values.scans import cumsum_as_product, scans_by_doubling
+from pytest_edgeconform.rewrites.graph.values.scatters import explicit_scatters
+from pytest_edgeconform.rewrites.graph.values.selects import align_selects
+from pytest_edgeconform.rewrites.graph.values.sorting import explicit_sorting
+from pytest_edgeconform.rewrites.graph.values.tables import split_large_tables
 from pytest_edgeconform.rewrites.integers import integers_as_floats, wrap_negative_indices
 from pytest_edgeconform.rewrites.layout import contiguous_outputs
 from pytest_edgeconform.rewrites.names import rebind

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pytest_edgeconform import backends, rewrites
-from pytest_edgeconform.rewrites.graph import library, tables, whole
+from pytest_edgeconform.rewrites.graph import library
+from pytest_edgeconform.rewrites.graph.values import tables, whole
 from tests.rewrites.graph import text_cases as cases
 from tests.rewrites.graph.helpers import assert_exact, assert_same, calls, exported, few, op_names
 

@@ -9,7 +9,6 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.diagnosis.fp16.ranking import LIMIT, Ranking
 from pytest_edgeconform.diagnosis.fp16.simulation import Cause, Rounding
-from pytest_edgeconform.rewrites.graph.attention import attention_as_products
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
@@ -19,6 +18,7 @@ from pytest_edgeconform.rewrites.graph.fp16.stems import IMAGE_CHANNELS, convolv
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.library import Cure
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.values.attention import attention_as_products
 
 if TYPE_CHECKING:
     from pytest_edgeconform.formats.graph import Array

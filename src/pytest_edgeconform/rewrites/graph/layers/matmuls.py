@@ -20,9 +20,9 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.outputs import anew
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, is_reshape
+from pytest_edgeconform.rewrites.graph.values.outputs import anew
 
 
 def _transposed(x: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
@@ -18,6 +17,7 @@ from pytest_edgeconform.rewrites.graph.operands import (
     dtype_of,
     is_fixed,
 )
+from pytest_edgeconform.rewrites.graph.values import whole
 
 #: The most pairs of elements that are compared at once.
 _MOST_PAIRS = 2**22

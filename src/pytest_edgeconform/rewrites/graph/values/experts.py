@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.operands import CPUS, GPUS, is_fixed
+from pytest_edgeconform.rewrites.graph.values import whole
 
 
 def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Any:

@@ -18,7 +18,12 @@ from pytest_edgeconform.rewrites.graph.operands import (
     packet_of,
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.stand_ins import cast_all, is_stand_in, move, source_of
+from pytest_edgeconform.rewrites.graph.values.stand_ins import (
+    cast_all,
+    is_stand_in,
+    move,
+    source_of,
+)
 
 _SEEN = "edgeconform_narrowed"
 _LIMIT = 2**31

@@ -9,9 +9,7 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
-from pytest_edgeconform.rewrites.graph.gathers import LARGEST_ONE_HOT
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
@@ -25,8 +23,10 @@ from pytest_edgeconform.rewrites.graph.operands import (
     is_fixed,
     packet_of,
 )
-from pytest_edgeconform.rewrites.graph.picking import flat_index, from_the_front, shaped
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.values import whole
+from pytest_edgeconform.rewrites.graph.values.gathers import LARGEST_ONE_HOT
+from pytest_edgeconform.rewrites.graph.values.picking import flat_index, from_the_front, shaped
 
 
 def _filling(value: Tensor, like: Tensor, shape: Sequence[int]) -> Tensor:

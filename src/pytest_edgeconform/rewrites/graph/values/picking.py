@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.operands import WHOLE_FLOATS
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.values import whole
 
 #: ``pick(x, sizes, index)``, where ``x`` holds a table of those four sizes in any shape. The
 #: result may have any shape too.

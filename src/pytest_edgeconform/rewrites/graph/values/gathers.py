@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
@@ -23,7 +22,9 @@ from pytest_edgeconform.rewrites.graph.operands import (
     dtype_of,
     is_fixed,
 )
-from pytest_edgeconform.rewrites.graph.picking import (
+from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.values import whole
+from pytest_edgeconform.rewrites.graph.values.picking import (
     NoForm,
     Pick,
     along,
@@ -33,7 +34,6 @@ from pytest_edgeconform.rewrites.graph.picking import (
     shaped,
     take,
 )
-from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
 _GATHERS = (
     aten.index.Tensor,

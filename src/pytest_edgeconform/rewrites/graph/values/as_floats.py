@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pytest_edgeconform.rewrites.graph import float_forms as forms
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
@@ -21,7 +19,14 @@ from pytest_edgeconform.rewrites.graph.operands import (
     packet_of,
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.stand_ins import cast_all, is_stand_in, move, source_of
+from pytest_edgeconform.rewrites.graph.values import float_forms as forms
+from pytest_edgeconform.rewrites.graph.values import whole
+from pytest_edgeconform.rewrites.graph.values.stand_ins import (
+    cast_all,
+    is_stand_in,
+    move,
+    source_of,
+)
 
 #: A function of a call's arguments, or ``None`` where the call is to stay as it is.
 type Form = Callable[..., Any] | None

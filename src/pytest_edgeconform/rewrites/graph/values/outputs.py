@@ -10,7 +10,7 @@ from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import COPIES, aten
 from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, WEBGPU, dtype_of
-from pytest_edgeconform.rewrites.graph.stand_ins import source_of
+from pytest_edgeconform.rewrites.graph.values.stand_ins import source_of
 
 #: A converter drops these where they keep the shape.
 _IDLE = COPIES | {aten.reshape.default, aten.expand.default, aten.slice.Tensor}

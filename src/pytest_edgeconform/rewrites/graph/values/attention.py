@@ -10,7 +10,6 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.attention import attention_scores, hiding, repeat_heads
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
-from pytest_edgeconform.rewrites.graph.float_forms import MOVES
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
@@ -25,6 +24,7 @@ from pytest_edgeconform.rewrites.graph.operands import (
     packet_of,
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.values.float_forms import MOVES
 
 _ATTENTION = aten.scaled_dot_product_attention.default
 

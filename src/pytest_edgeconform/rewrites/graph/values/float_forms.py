@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph import whole
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import is_fixed
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.values import whole
 
 type Forms = dict[Any, Callable[..., Any]]
 

@@ -6,14 +6,7 @@ from functools import partial
 import torch
 from torch import fx
 
-from pytest_edgeconform.rewrites.graph.as_floats import (
-    integer_form,
-    mask_form,
-    movable,
-    to_floats,
-)
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
-from pytest_edgeconform.rewrites.graph.float_forms import COMPARISONS, MOVES, RESHAPES, TESTS
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.operands import (
@@ -26,6 +19,13 @@ from pytest_edgeconform.rewrites.graph.operands import (
     dtypes_at,
     packet_of,
 )
+from pytest_edgeconform.rewrites.graph.values.as_floats import (
+    integer_form,
+    mask_form,
+    movable,
+    to_floats,
+)
+from pytest_edgeconform.rewrites.graph.values.float_forms import COMPARISONS, MOVES, RESHAPES, TESTS
 
 type Test = Callable[[fx.Node], bool]
 

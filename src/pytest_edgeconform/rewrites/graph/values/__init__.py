@@ -1,0 +1,1 @@
+"""Graph rewrites for masks, integers, constants, lookups and the other values of a model."""
