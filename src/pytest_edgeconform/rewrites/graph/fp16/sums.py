@@ -43,7 +43,8 @@ def stacks(terms: int, most: int, outputs: Any) -> bool:
 
 def _stacked(left: Tensor, right: Tensor, most: int) -> Tensor:
     """``[..., M, K] @ [..., K, N]``, with the pieces along an axis of their own, and summed."""
-    pieces = left.unflatten(-1, (-1, most)).transpose(-3, -2) @ right.unflatten(-2, (-1, most))
+    pieces: Tensor = left.unflatten(-1, (-1, most)).transpose(-3, -2)
+    pieces = pieces @ right.unflatten(-2, (-1, most))
     return pieces.sum(-3)
 
 
