@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -141,3 +143,11 @@ def test_a_plan_has_what_the_backend_needs_and_what_follows_from_that(monkeypatc
     assert len(list(graph.calls(aten.tanh))) == 2
     (cure,) = library.cures([Finding(Kind.WRONG, "a.b", "it is wrong")], onnx)
     assert (cure.rewrite.name, cure.why) == ("by_matmul", "it is wrong")
+
+
+def test_importing_the_rewrites_leaves_out_the_slow_parts_of_torch():
+    code = (
+        "import sys, torch; before = set(sys.modules); import pytest_edgeconform.rewrites; "
+        "assert not {'sympy', 'torch._dynamo'} & (set(sys.modules) - before)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

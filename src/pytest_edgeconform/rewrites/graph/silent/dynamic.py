@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
@@ -30,6 +29,9 @@ def _side_by_side(*operands: Tensor) -> Any:
 
     A concatenation is the one op that may see an old size beside a new one.
     """
+    # This brings in sympy, which takes several times as long to import as all the rewrites do.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
     rank = max(one.dim() for one in operands)
     parts = [one if one.dim() == rank else one[(None,) * (rank - one.dim())] for one in operands]
     sizes = dict(enumerate(zip(*(one.shape for one in parts), strict=True), -rank))
