@@ -218,6 +218,8 @@ class _Watch:
             low, high = self._extremes[given] if made else _extremes(array)
             if max(low, high) >= _MASK and (op in MOVERS or op in COMPARISONS):
                 continue
+            # LiteRT's CPU kernel returns finfo.min for -Inf less anything.
+            masked |= op == "sub" and position == 0 and bool((array == -math.inf).any())
             if low >= _MASK:
                 others = (t for t in node.inputs if t is not None and t is not given)
                 carried = carries_mask(node, position, inputs, all(map(self._is_fixed, others)))

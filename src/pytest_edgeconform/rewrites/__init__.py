@@ -69,6 +69,7 @@ from pytest_edgeconform.rewrites.graph.silent.lowering import (
     store_weight_views,
     unfuse_activations,
 )
+from pytest_edgeconform.rewrites.graph.silent.masking import floor_softmax_scores
 from pytest_edgeconform.rewrites.graph.silent.merges import copy_merged_outputs, keep_ops_apart
 from pytest_edgeconform.rewrites.graph.silent.norms import (
     centre_groups,
@@ -167,6 +168,7 @@ __all__ = [
     "fix_adaptive_pools",
     "flatten_constant_operand",
     "flatten_layer_norm",
+    "floor_softmax_scores",
     "fold_constants",
     "fold_layer_scale",
     "fold_softmax_of_one",

@@ -154,7 +154,7 @@ def test_no_output_is_a_constant_an_input_or_another_output():
     ("backend", "expected"),
     [
         ("webgpu", "attention_as_products gathers_as_slices masks_as_floats"),
-        ("litert-gpu", "gathers_as_slices narrow_to_int32"),
+        ("litert-gpu", "attention_as_products gathers_as_slices narrow_to_int32"),
         ("onnx-webgpu", "attention_as_products gathers_as_slices narrow_to_int32"),
         ("xnnpack", ""),
     ],

@@ -58,6 +58,8 @@ class GraphRewrite(Rewrite):
     narrows: bool = False
     #: Globs of the modules that it is limited to; empty for all.
     modules: Sequence[str] = ()
+    #: The values for which it is exact, as a clause, where a valid input may give others.
+    limit: str = ""
 
     def within(self, *modules: str) -> GraphRewrite:
         """The same rewrite for the modules at these globs, and those below them, alone."""

@@ -11,9 +11,10 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.conformance.infinities import LIMIT
 from pytest_edgeconform.rewrites.attention import attention_scores, repeat_heads
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU
 
 _ATTENTION = aten.scaled_dot_product_attention.default
 #: What a mask's constant becomes. Two such masks can be added without leaving the range.
@@ -118,5 +119,7 @@ shrink_masks = GraphRewrite(
     "shrink_masks",
     "a mask's constant, such as finfo.min, is infinite in fp16, and 0 times infinity is NaN",
     _shrink,
+    needs=[Need(LITERT_GPU, "a mask is infinite in fp16", ["compare.nonfinite"], when=None)],
     phase=Phase.EXPAND,
+    limit="scores must be within 7,500 of zero",
 )

@@ -105,7 +105,9 @@ def integer_form(node: fx.Node) -> Form:
     op, given, result = packet_of(node), _values(node), dtype_of(node)
     if op is aten._to_copy:
         if given <= INTEGERS:
-            return (lambda x, **_: x) if result != torch.bool and _reads_a_stand_in(node) else None
+            # A cast to a smaller integer wraps around.
+            keeps = result in INTEGERS or bool(result and result.is_floating_point)
+            return (lambda x, **_: x) if keeps and _reads_a_stand_in(node) else None
         # No GPU reads an int64 back.
         rounds = result == torch.int64 and torch.bool not in given
         return (lambda x, **_: x.int().float()) if rounds else None

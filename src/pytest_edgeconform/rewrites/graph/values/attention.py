@@ -1,7 +1,8 @@
 """Writes ``scaled_dot_product_attention`` as two matrix products and a softmax."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -20,11 +21,9 @@ from pytest_edgeconform.rewrites.graph.operands import (
     any_call,
     dtype_of,
     is_fixed,
-    is_pointwise,
-    packet_of,
 )
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.values.float_forms import MOVES
+from pytest_edgeconform.rewrites.graph.values.hidden import FIRST, is_given_mask, lowest, makings
 
 _ATTENTION = aten.scaled_dot_product_attention.default
 
@@ -92,25 +91,23 @@ def _shares_heads(node: fx.Node) -> bool:
     return bool(query.shape[:-2] != key.shape[:-2])
 
 
-def _stored_parts(graph: Graph, mask: fx.Node) -> Iterator[Tensor]:
-    """The constants that a mask is put together from."""
-    pending, seen = [mask], {mask}
-    while pending:
-        if graph.is_constant(node := pending.pop()):
-            yield graph.value(node)
-        elif packet_of(node) in MOVES or is_pointwise(node) or packet_of(node) is aten._to_copy:
-            pending += [each for each in node.all_input_nodes if each not in seen]
-            seen.update(node.all_input_nodes)
-
-
-def _may_hide_a_row(graph: Graph, mask: fx.Node) -> bool:
-    """Whether padding meets a causal or sliding mask, and so may leave a query with no key."""
-    parts = [part for part in _stored_parts(graph, mask) if isinstance(part, Tensor)]
-    hidden = [~part if part.dtype == torch.bool else part.isneginf() for part in parts]
+def _hides_wholly(graph: Graph, mask: fx.Node) -> bool:
+    """Whether an input decides a mask that stands for -inf, so that any keys may be hidden."""
     if graph.is_constant(mask):
-        return bool(hidden[0].all(-1).any())
-    total = dtype_of(mask) == torch.bool or any(part.isneginf().any() for part in parts)
-    return total and any(part.any() and not part.all() for part in hidden)
+        return False
+    nodes = makings(graph, mask)
+    infinite = (is_given_mask(graph, node) or lowest(graph, node) == -math.inf for node in nodes)
+    return dtype_of(mask) == torch.bool or any(infinite)
+
+
+def _may_hide(keys: int | None, graph: Graph, mask: fx.Node) -> bool:
+    """Whether a query may see none of its first ``keys`` keys, or with ``None`` none at all."""
+    if not graph.is_constant(mask):
+        return _hides_wholly(graph, mask)
+    value = graph.value(mask)
+    return bool(
+        (~value if value.dtype == torch.bool else value.isneginf())[..., :keys].all(-1).any()
+    )
 
 
 def _is_learned(graph: Graph, mask: fx.Node) -> bool:
@@ -158,8 +155,14 @@ attention_as_products = GraphRewrite(
         Need(
             (*LITERT_GPU, "litert-cpu"),
             "the converter gives NaN for a query whose keys are all hidden, and torch gives zeros",
-            when=_any_mask(_may_hide_a_row),
+            when=_any_mask(partial(_may_hide, None)),
+        ),
+        Need(
+            LITERT_GPU,
+            "the GPU gives wrong weights to a query whose first four keys are hidden",
+            when=_any_mask(partial(_may_hide, FIRST)),
         ),
     ],
     phase=Phase.EXPAND,
+    limit="scores under a boolean mask must be within 7,500 of zero",
 )

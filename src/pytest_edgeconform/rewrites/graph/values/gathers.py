@@ -212,4 +212,5 @@ gathers_as_products = GraphRewrite(
     partial(_rewrite, _by_product),
     needs=[Need(LITERT_GPU, _NO_GATHER, LACKING)],
     phase=Phase.EXPAND,
+    limit="a computed tensor that is indexed must be finite, also where it is not read",
 )

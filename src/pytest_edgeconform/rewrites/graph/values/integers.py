@@ -169,4 +169,5 @@ integer_math_as_floats = GraphRewrite(
         _integer_need(ONNX_GPU, "the GPU lacks one of its ops on integers", _onnx_takes_integers),
     ],
     phase=Phase.TYPES,
+    limit="each integer that is computed with must be below 2**24 in size, or 2,048 in fp16",
 )

@@ -95,4 +95,5 @@ narrow_to_int32 = GraphRewrite(
     ],
     phase=Phase.EXPAND,
     narrows=True,
+    limit="each integer must fit int32, also between the inputs and the outputs",
 )

@@ -66,6 +66,7 @@ cumsum_as_product = GraphRewrite(
             any_call(_along_the_batch, aten.cumsum.default),
         ),
     ],
+    limit="the values that are summed must be finite",
 )
 
 

@@ -99,6 +99,10 @@ def _scatter(x: Tensor, dim: int, index: Tensor, values: Any, add: bool = False)
     if not x.dim() or not is_fixed(*x.shape, *index.shape):
         return NotImplemented
     if not isinstance(values, Tensor):
+        if not math.isfinite(values):
+            # A product would make NaN of it, so only the places are scattered.
+            hit = _scatter(torch.zeros(x.shape), dim, index, 1.0)
+            return hit if hit is NotImplemented else x.masked_fill(hit > 0.5, values)
         values = torch.full(index.shape, values, dtype=x.dtype)
     if values.shape != index.shape:
         values = values[tuple(map(slice, index.shape))]
@@ -215,4 +219,5 @@ explicit_scatters = GraphRewrite(
         ),
     ],
     phase=Phase.EXPAND,
+    limit="values that go to computed places must be finite",
 )

@@ -68,6 +68,7 @@ def one_hot(index: Tensor, length: int, dim: int = -1) -> Tensor:
 def first_largest(rows: Tensor) -> Tensor:
     """The place of the first maximum in each row of any floats, with the last dimension kept."""
     length = rows.shape[-1]
-    best = (rows - rows.amax(-1, keepdim=True) >= 0.0).to(rows.dtype)
+    # An infinite maximum less itself is NaN, which is not above 0.
+    best = negation((rows.amax(-1, keepdim=True) - rows > 0.0).to(rows.dtype))
     from_the_end = (best * (length - counting(length, rows.dim()))).amax(-1, keepdim=True)
     return -from_the_end + float(length)
