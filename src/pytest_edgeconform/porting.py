@@ -93,6 +93,9 @@ def port(
         progress.say(f"loading {found}")
         model = subject.find(found, inputs, sizes)
         search, best = _search(exits, model, folder.name, target, lossy)
+        if not best.passed:
+            earlier = folder.release if folder.release.exists() else None
+            raise outcome.failure(best, search.attempts, search.set_aside, earlier)
         if not force:
             folder.require_free()  # The search may have taken minutes.
         return _release(model, search, best, folder)
@@ -128,7 +131,7 @@ def _recipe(
 def _search(
     exits: ExitStack, model: subject.Subject, name: str, target: Target, budget: Sequence[Tolerance]
 ) -> tuple[Search, Attempt]:
-    """Search until a list passes, on one sample at least that has never steered the search."""
+    """The best attempt. One that passes does so on a sample that has never steered the search."""
     checks = partial(standard_checks, ConformanceSuite(), Options(root=Path.cwd()))
     used: set[str] = set()
     while True:
@@ -140,7 +143,7 @@ def _search(
         first.upstream.program(name)
         search = exits.enter_context(closing(Search(first, checks, budget)))
         if not (best := search.run()).passed:
-            raise outcome.failure(best, search.attempts, search.set_aside)
+            return search, best
         used |= {check.sample for attempt in search.attempts for check, _ in attempt.failures}
         if set(model.unseen) - used or not model.add_variation():
             return search, best
@@ -169,7 +172,7 @@ def _release(model: subject.Subject, search: Search, best: Attempt, folder: Fold
     folder.write(files)
     command = shlex.join(["pytest", str(folder.script), f"--edge-out={folder.root}"])
     publish.publish(folder.release, release, validation, command)
-    notes = [] if model.unseen else ["no other inputs could be made that upstream takes"]
+    notes = model.notes
     if pin and recipe.licences != PERMISSIVE:
         notes.append(f"the licence of the weights is {pin.licence}; see that it allows your use")
     return outcome.Port(

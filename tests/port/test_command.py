@@ -39,6 +39,69 @@ class Traced(nn.Linear):
         return super().forward(x) * mask
 
 
+class Calibrated(nn.Linear):
+    centre = None
+
+    def forward(self, x):
+        if self.centre is None:
+            self.centre = x.mean(0)
+        return super().forward(x) - self.centre
+
+
+class Decoder(nn.Linear):
+    def forward(self, x, mask):
+        hidden = 1 - torch.ones(8, 8).tril() * mask[:, None].float()
+        scores = super().forward(x) @ x.transpose(1, 2)
+        return (scores + hidden * torch.finfo(torch.float32).min).softmax(-1) @ x
+
+
+class Untidy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.kinds = nn.utils.weight_norm(nn.Linear(8, 8)), nn.Embedding(1, 8)
+
+    def forward(self, x, kinds, scale):
+        x *= scale
+        return self.linear(x) + self.kinds(kinds), object()
+
+
+class Padded(nn.Module):
+    def forward(self, x, mask):
+        return (x @ x.mT).masked_fill(mask[:, None] == 0, -torch.inf).softmax(-1)
+
+
+def padded():
+    return Padded(), (torch.randn(1, 16, 4), (torch.arange(16) < 12).long()[None])
+
+
+def stateful():
+    return Calibrated(8, 8), torch.randn(2, 8)
+
+
+def noisy():
+    return nn.FractionalMaxPool2d(2, 3), torch.randn(1, 4, 9, 9)
+
+
+def decoder():
+    return Decoder(8, 8), (torch.randn(1, 8, 8), (torch.arange(8) < 6).long()[None])
+
+
+def untidy():
+    return Untidy(), (torch.randn(2, 8), torch.zeros(2).long(), torch.tensor(2.0).numpy()[()])
+
+
+def exits():
+    raise SystemExit(0)
+
+
+def not_a_number():
+    return nn.Tanh(), torch.tensor([torch.nan, 1])
+
+
+def brain_floats():
+    return nn.Tanh(), torch.randn(4).bfloat16()
+
+
 def two():
     return Two(), {"y": torch.randn(2, 8), "x": torch.randn(2, 8), "scale": 3}
 
@@ -81,6 +144,28 @@ def test_what_only_other_inputs_show_fails_and_nothing_is_written(edgeconform):
     assert edgeconform(*PORT, "models.py:frozen") == 1
     assert all(words in edgeconform.out for words in ("unseen1", "stage: export", "what was tried"))
     assert not Path("out").exists()
+
+
+def test_a_failed_port_says_that_an_earlier_release_is_still_there(edgeconform):
+    Path("out/frozen/onnx").mkdir(parents=True)
+    assert edgeconform(*PORT, "models.py:frozen") == 1
+    assert "out/frozen/onnx is as it was" in edgeconform.out
+
+
+def test_a_fault_that_only_the_other_padding_side_shows_is_cured():
+    done = edge.port("models.py:decoder", "webgpu", out="out")
+    assert "subtract_softmax_maximum" in [one.rewrite.name for one in done.rewrites]
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
+def test_what_the_file_leaves_out_and_what_went_untried_are_noted():
+    done = edge.port("models.py:untidy", "webgpu", out="my out")
+    assert done.notes == [
+        "kinds is the same in every sample, so no other was tried",
+        "the file does not return output_1 (object), which is no tensor",
+        "the model writes to its input x, and the file does not",
+    ]
+    assert "pytest 'my out/test_untidy.py' '--edge-out=my out'" in str(done)
 
 
 def test_no_file_of_the_users_is_replaced_unasked(edgeconform):
@@ -133,6 +218,11 @@ def test_a_folder_of_transformers_is_pinned(edgeconform, pytester):
         (["./absent"], "it is no folder"),
         (["models.py:tow"], "did you mean 'two'?"),
         (["models.py:unfit"], "the model does not run on sample1"),
+        (["models.py:stateful"], "keeps state between calls"),
+        (["models.py:noisy"], "draws random numbers"),
+        (["models.py:exits"], "SystemExit: 0"),
+        (["models.py:not_a_number"], "the model itself gives NaN in output on sample1"),
+        (["models.py:brain_floats"], "load the model in float32"),
         (["models.py:two", "--input=words"], "needs a processor"),
         (["models.py:two", "--length=4"], "sizes are for"),
         (["models.py:two", "--size=big"], "HEIGHTxWIDTH"),
@@ -176,3 +266,11 @@ def test_a_failure_in_fp16_gets_the_rewrite_that_the_simulation_points_to():
     (applied,) = done.rewrites
     assert applied.rewrite.name == "shrink_norms"
     assert "fp16 ends at 65504" in applied.why
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_padding_with_infinities_may_be_on_the_left_on_litert(precision):
+    done = edge.port("models.py:padded", "litert-gpu", precision=precision, out="out")
+    assert "floor_softmax_scores" in [one.rewrite.name for one in done.rewrites]
+    assert "    limit: each integer must fit int32" in str(done)

@@ -57,7 +57,8 @@ def test_other_inputs_differ_and_stay_valid(seed, left):
     new = varied(Text(), Call((), given), seed).kwargs
     assert [name for name in given if torch.equal(given[name], new[name])] == ["kinds"]
     assert new["ids"].max() > 500
-    assert (new["mask"].diff() * (1 if left else -1) >= 0).all()
+    same_side = (new["mask"].diff() * (1 if left else -1) >= 0).all()
+    assert same_side == seed % 2
     assert (new["positions"].diff() == 1).all()
 
 
@@ -83,6 +84,7 @@ def test_sentences_have_different_padding_and_the_users_come_first(tmp_path):
     assert len(set(lengths)) == 4
     assert max(lengths) == 90
     assert samples["sample2"]["token_type_ids"].any()
+    assert [int(sample["attention_mask"][0, 0]) for sample in samples.values()] == [1, 1, 0, 1]
     own = found(tmp_path, ["a b", "see fig.png"]).samples
     assert [int(own[name]["attention_mask"].sum()) for name in ("sample1", "sample2")] == [4, 12]
 

@@ -1,5 +1,6 @@
 """What a port has come to, as a value and in words."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pytest_edgeconform.formats import cost as file_cost
 from pytest_edgeconform.formats.cost import FIGURES, Cost
 from pytest_edgeconform.port.attempts import Attempt
 from pytest_edgeconform.recipes.build import Build
-from pytest_edgeconform.rewrites import Rewrite
+from pytest_edgeconform.rewrites import GraphRewrite, Rewrite
 from pytest_edgeconform.rewrites.graph.cost import cost_of
 
 #: A file with more than this many times upstream's multiply-adds comes with the reason.
@@ -66,10 +67,13 @@ class Port:
             ]
             yield f"  {one.rewrite.name} ({'exact' if one.rewrite.exact else 'lossy'})"
             yield f"    why: {one.why}"
+            if isinstance(one.rewrite, GraphRewrite) and one.rewrite.limit:
+                yield f"    limit: {one.rewrite.limit}"
             yield f"    cost: {', '.join(added) or ('none' if one.added else 'not counted')}"
         yield from ("", f"cost: {self.cost}", *(f"  {line}" for line in self._against_upstream()))
         yield from (f"note: {note}" for note in self.notes)
-        yield from ("", f"released {self.file}", f"make it again with: pytest {self.recipe}")
+        command = shlex.join(["pytest", str(self.recipe), f"--edge-out={self.recipe.parent}"])
+        yield from ("", f"released {self.file}", f"make it again with: {command}")
 
     def _against_upstream(self) -> Iterator[str]:
         ours, theirs = self.cost.multiply_adds, self.upstream_cost.multiply_adds
@@ -134,8 +138,13 @@ def _added(rewrite: Rewrite, steps: Sequence[tuple[Rewrite, Cost, Cost]]) -> dic
     }
 
 
-def failure(best: Attempt, attempts: Sequence[Attempt], set_aside: Mapping[str, str]) -> PortFailed:
-    """The error for a search that ended in ``best``."""
+def failure(
+    best: Attempt,
+    attempts: Sequence[Attempt],
+    set_aside: Mapping[str, str],
+    earlier: Path | None = None,
+) -> PortFailed:
+    """The error for a search that ended in ``best``. ``earlier`` is a release that it leaves."""
     variant = best.build.variant
     target = f"{variant.backend.name} {variant.version}".rstrip()
     lines = [
@@ -154,4 +163,6 @@ def failure(best: Attempt, attempts: Sequence[Attempt], set_aside: Mapping[str, 
         nearest = ", as above" * (attempt is best and len(attempts) > 1)
         lines += [f"  {listed}", f"    {ending}{nearest}"]
     lines += [f"  {name} was not used: {why}" for name, why in set_aside.items()]
+    if earlier:
+        lines += ["", f"note: {earlier} is as it was, and holds no file of this port"]
     return PortFailed("\n".join(lines))

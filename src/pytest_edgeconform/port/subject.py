@@ -14,9 +14,10 @@ from torch.utils._pytree import tree_map_only
 from pytest_edgeconform import progress
 from pytest_edgeconform.errors import UsageError
 from pytest_edgeconform.formats import npz
-from pytest_edgeconform.port.variations import results_of, varied
+from pytest_edgeconform.port.variations import called, results_of, varied
 from pytest_edgeconform.recipes.functions import seeded
-from pytest_edgeconform.sources import models, pretrained, processors
+from pytest_edgeconform.recipes.rewriting import copied
+from pytest_edgeconform.sources import leaves, models, pretrained, processors
 from pytest_edgeconform.sources.calls import Call, calls_of
 from pytest_edgeconform.sources.leaves import Arguments
 from pytest_edgeconform.sources.models import Source
@@ -25,6 +26,8 @@ from pytest_edgeconform.sources.stored import FolderPin
 
 #: The start of the names of samples that are there to check what the search has found.
 UNSEEN = "unseen"
+#: Two calls that differ by more than this share of the largest value do so not by rounding.
+_ROUNDING = 1e-4
 
 
 @dataclass
@@ -41,6 +44,10 @@ class Subject:
     samples: dict[str, Any] = field(default_factory=dict)
     #: The outputs in which upstream itself gives an infinity.
     nonfinite: list[str] = field(default_factory=list)
+    #: What upstream does that no file will, each as a clause.
+    lost: dict[str, None] = field(default_factory=dict)
+    #: The latest sample that was added, and upstream's results on it.
+    _latest: tuple[Arguments, dict[str, Any], dict[str, Any]] = field(init=False)
 
     @property
     def unseen(self) -> list[str]:
@@ -52,11 +59,23 @@ class Subject:
         args, kwargs = tree_map_only(
             (torch.Tensor, np.ndarray), _own_tensor, (call.args, dict(call.kwargs))
         )
+        args, kwargs = tree_map_only(np.generic, lambda number: number.item(), (args, kwargs))
         arguments = Arguments.of(call := Call(args, kwargs), self.model)
         inputs = arguments.tensors(call, f"the inputs of {name}")
         with models.blamed(f"the model does not run on {name}"):
-            results = results_of(self.model, arguments, inputs)
+            result, written = called(self.model, arguments, inputs)
+        results = leaves.results(result, inputs)
+        self._latest = arguments, inputs, {n: _own_tensor(value) for n, value in results.items()}
+        for part, kind in leaves.left_out(result).items():
+            self.lost[f"the file does not return {part} ({kind}), which is no tensor"] = None
+        for one in written:
+            self.lost[f"the model writes to its input {one}, and the file does not"] = None
         for output, value in results.items():
+            if torch.as_tensor(value).isnan().any():
+                raise UsageError(
+                    f"the model itself gives NaN in {output} on {name}; "
+                    "give it inputs for which its results are numbers"
+                )
             if torch.as_tensor(value).isinf().any() and output not in self.nonfinite:
                 self.nonfinite.append(output)
         if kwargs and len(args) > len(arguments.parameters):
@@ -73,6 +92,38 @@ class Subject:
         if call := varied(self.model, calls_of([given[turn % len(given)]])[0], turn):
             self.add(UNSEEN, call)
         return call is not None
+
+    def require_stateless(self, unused: torch.nn.Module) -> None:
+        """Raise unless ``unused``, a copy that has never run, gives the model's latest results."""
+        arguments, inputs, expected = self._latest
+        with models.blamed("the model does not run on an input that it took after others"):
+            obtained = results_of(unused, arguments, inputs)
+        if differing := [n for n, value in expected.items() if not _near(obtained.get(n), value)]:
+            raise UsageError(
+                f"the model gives another {differing[0]} for the same inputs, so it keeps state "
+                "between calls or draws random numbers, and no file can match it; wrap it in a "
+                "module that takes the state or the noise as an input, and returns the new state"
+            )
+
+    @property
+    def notes(self) -> list[str]:
+        """What the samples leave untried, and what upstream does that the file does not."""
+        calls = calls_of([*self.samples.values()])
+        every = [Arguments.of(call, self.model).tensors(call, "the samples") for call in calls]
+        fixed = [n for n in every[0] if all(torch.equal(every[0][n], one[n]) for one in every)]
+        if not self.unseen:
+            return ["no other inputs could be made that upstream takes", *self.lost]
+        return [
+            *(f"{n} is the same in every sample, so no other was tried" for n in fixed),
+            *self.lost,
+        ]
+
+
+def _near(value: Any, expected: torch.Tensor) -> bool:
+    if value is None or value.shape != expected.shape:
+        return False
+    peak = float(expected.to(torch.cdouble).abs().nan_to_num(0, 0).max()) if expected.numel() else 0
+    return torch.allclose(_own_tensor(value), expected, rtol=0, atol=_ROUNDING * peak)
 
 
 def name_of(source: Source) -> str:
@@ -100,6 +151,9 @@ def find(source: Source, inputs: Any, sizes: processors.Sizes) -> Subject:
             model, calls = models.with_calls(source)
             load = models.loader(source.path, source.function)
             subject, others = Subject(source, load, None, model.eval()), []
+        # The classes of a library keep no state, and a copy of their weights would be large.
+        with models.blamed(f"the model of {source} cannot be copied"):
+            unused = None if source.pretrained else copied(subject.model)
         for call in calls_of(listed) if listed and not raw else calls:
             subject.add("sample", call)
         if not subject.samples:
@@ -111,6 +165,8 @@ def find(source: Source, inputs: Any, sizes: processors.Sizes) -> Subject:
         # A processor may give every sample the same mask, which would then go untried.
         if others and any(_same_in_all(name, [*calls, *others]) for name in others[0].kwargs):
             subject.add_variation()
+        if unused is not None:
+            subject.require_stateless(unused)
     return subject
 
 

@@ -15,11 +15,20 @@ from pytest_edgeconform.sources import leaves
 from pytest_edgeconform.sources.calls import Call
 
 
-def results_of(model: torch.nn.Module, arguments: leaves.Arguments, inputs: Any) -> dict[str, Any]:
-    """The model's results by name. It gets copies, as it may write to its inputs."""
-    call = arguments.filled({name: tensor.clone() for name, tensor in inputs.items()})
+def called(
+    model: torch.nn.Module, arguments: leaves.Arguments, inputs: Mapping[str, Tensor]
+) -> tuple[Any, list[str]]:
+    """What the model returns, and the names of the inputs that it writes to. It gets copies."""
+    copies = {name: tensor.clone() for name, tensor in inputs.items()}
+    call = arguments.filled(copies)
     with torch.no_grad():
-        return leaves.results(model(*call.args, **call.kwargs), inputs)
+        result = model(*call.args, **call.kwargs)
+    return result, [name for name, copy in copies.items() if copy._version]
+
+
+def results_of(model: torch.nn.Module, arguments: leaves.Arguments, inputs: Any) -> dict[str, Any]:
+    """The model's results by name."""
+    return leaves.results(called(model, arguments, inputs)[0], inputs)
 
 
 def varied(model: torch.nn.Module, call: Call, seed: int) -> Call | None:
@@ -101,7 +110,7 @@ def _candidates(name: str, old: Tensor, rows: int | None, seed: int) -> Iterator
 
 
 def _masks(old: Tensor, values: Tensor, seed: int) -> Iterator[Tensor]:
-    """Each row keeps its first value, so padding stays on its side, and the border moves."""
+    """The border of each row moves. For an even seed, the padding also changes sides."""
     low, high = (
         values if len(values) == 2 else (torch.zeros_like(values[0]), values[0] + (0 in values))
     )
@@ -111,9 +120,19 @@ def _masks(old: Tensor, values: Tensor, seed: int) -> Iterator[Tensor]:
             yield torch.full_like(old, int(high))
         kept = (old == old[..., :1]).sum(-1, keepdim=True)
         borders = (kept - 1 + torch.randint(1, max(length - 1, 2), kept.shape)) % (length - 1) + 1
-        yield torch.where(torch.arange(length) < borders, old[..., :1], flipped[..., :1])
+        places, sides = torch.arange(length), (old[..., :1], flipped[..., :1])
+        if not seed % 2:
+            yield _with_hole(torch.where(places < borders.clamp(max=length // 2), *sides).flip(-1))
+        yield torch.where(places < borders, *sides)
         yield old.roll(1, -1)
     yield flipped
+
+
+def _with_hole(mask: Tensor) -> Tensor:
+    """The last entry but one of each row takes the value of the first."""
+    if mask.shape[-1] > 3:
+        mask[..., -2] = mask[..., 0]
+    return mask
 
 
 def _floats(old: Tensor, values: Tensor) -> Iterator[Tensor]:

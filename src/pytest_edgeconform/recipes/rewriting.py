@@ -11,11 +11,18 @@ from pytest_edgeconform.rewrites.base import Rewrite, RewriteError
 from pytest_edgeconform.rewrites.wide import widen
 
 
+def copied(model: torch.nn.Module) -> torch.nn.Module:
+    """A deep copy, even with a computed tensor such as ``nn.utils.weight_norm`` leaves behind."""
+    held = (value for module in model.modules() for value in vars(module).values())
+    computed = (one for one in held if isinstance(one, torch.Tensor) and not one.is_leaf)
+    return copy.deepcopy(model, {id(one): one.detach().clone() for one in computed})
+
+
 def rewritten(
     upstream: torch.nn.Module, rewrites: Iterable[Rewrite], *, wide: bool = False
 ) -> torch.nn.Module:
     """A copy of ``upstream`` with ``rewrites``. A ``wide`` copy is made float64 first."""
-    model = copy.deepcopy(upstream)
+    model = copied(upstream)
     if wide:
         widen(model)
     for rewrite in rewrites:

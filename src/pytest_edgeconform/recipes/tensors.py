@@ -27,6 +27,11 @@ class OutOfRange(UsageError):
 def to_array(value: Any) -> Array:
     """A row-major array that shares no memory with ``value``, which its owner might change."""
     if isinstance(value, torch.Tensor):
+        if value.dtype == torch.bfloat16:
+            raise UsageError(
+                "an input or an output is bfloat16, which cannot be checked; load the model in "
+                "float32, and give it float32 inputs"
+            )
         return value.detach().clone(memory_format=torch.contiguous_format).numpy()
     return np.array(value, order="C")
 
@@ -143,15 +148,22 @@ class Flat(torch.nn.Module):
         self.inputs, self.outputs = list(program.inputs), list(program.outputs)
         self.keywords = set(self.inputs) <= set(signatures.signature(module.forward).parameters)
         self.calling, self.what = program.calling, f"the results of {program.name}"
+        #: The inputs that an eager call has written to. They are copied from then on, or else
+        #: the file would write to them too, and return them before its results.
+        self.written: set[str] = set()
         self.eval()
 
     def forward(self, *args: torch.Tensor) -> Any:
         """Until the program's outputs have been worked out, it returns them with their names."""
         given = as_upstream_takes(self.calling, dict(zip(self.inputs, args, strict=True)))
         if self.calling.arguments:
+            given = {n: t.clone() if n in self.written else t for n, t in given.items()}
             call = self.calling.arguments.filled(given)
         else:
             call = Call((), given) if self.keywords else Call(tuple(given.values()), {})
+        watched = {} if tracing() or not self.calling.arguments else given
+        versions = {n: t._version for n, t in watched.items() if not t.is_inference()}
         result = self.inner(*call.args, **call.kwargs)
+        self.written.update(n for n, version in versions.items() if given[n]._version != version)
         found = _picked(self.calling, self.inputs, self.outputs, result, self.what)
         return tuple(found.values()) if self.outputs else found

@@ -68,6 +68,13 @@ def results(result: Any, taken: Collection[str] = ()) -> dict[str, Any]:
     return dict(zip(names, (leaf for _, leaf in found), strict=True))
 
 
+def left_out(result: Any) -> dict[str, str]:
+    """The parts of a model's result that are no tensors, by name, each with its type's name."""
+    keyed = pytree.tree_flatten_with_path(plain(result))[0]
+    others = ((path, leaf) for path, leaf in keyed if not isinstance(leaf, (*_TENSOR, type(None))))
+    return {_names([_words(path)], "output")[0]: type(leaf).__name__ for path, leaf in others}
+
+
 def _split(call: Call, parameters: Sequence[str]) -> tuple[Call, dict[str, Any]]:
     keyed, structure = pytree.tree_flatten_with_path((call.args, dict(call.kwargs)))
     leaves = [leaf for _, leaf in keyed]

@@ -61,7 +61,8 @@ def blamed(what: str) -> Iterator[None]:
         yield
     except EdgeError:
         raise
-    except Exception as error:
+    # A script that calls ``sys.exit(0)`` must not end the command with the status of a pass.
+    except (Exception, SystemExit) as error:
         raise UsageError(f"{what} ({type(error).__name__}: {error})") from error
 
 

@@ -23,6 +23,8 @@ _TEXTS: Sequence[str | tuple[str, str]] = (
     "Quite awful!",
     " ".join(["In 1987, her team mapped 42 glaciers; nobody had expected such good weather."] * 40),
 )
+#: This one is padded on the other side, where a causal mask leaves some queries with no key.
+_OTHER_SIDE = 2
 _PHOTOS = ("coffee", "chelsea", "astronaut", "rocket")
 #: Where in the clip each sample starts, in seconds, and how much of its length is sound.
 _CUTS = ((0.0, 1.0), (1.2, 0.7), (0.6, 1.0), (2.0, 0.5))
@@ -137,6 +139,8 @@ def _text(tokenizer: Any, length: int, text: str | None, turn: int) -> Sample:
     if isinstance(parts, tuple) and "token_type_ids" not in tokenizer.model_input_names:
         parts = " ".join(parts)
     options = {"padding": "max_length", "max_length": length, "truncation": True}
+    if text is None and turn == _OTHER_SIDE:
+        options["padding_side"] = "left" if tokenizer.padding_side == "right" else "right"
     words = parts if isinstance(parts, tuple) else (parts,)
     return dict(tokenizer(*words, return_tensors="pt", **options))
 
