@@ -6,7 +6,8 @@ from pytest_edgeconform.rewrites.broadcasts import flatten_constant_operand
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.constants import fold_constants
 from pytest_edgeconform.rewrites.frozen import freeze
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op, rewrite_program
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, rewrite_program
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.fp16.attention import centre_attention
 from pytest_edgeconform.rewrites.graph.fp16.masks import shrink_masks
 from pytest_edgeconform.rewrites.graph.fp16.norms import shrink_norms, shrink_residual_stream

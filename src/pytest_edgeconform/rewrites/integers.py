@@ -13,23 +13,24 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from pytest_edgeconform.rewrites.calls import Scope, replace_calls
 from pytest_edgeconform.rewrites.record import script_tracing, tensors_in, tracing
 
+INTEGERS = frozenset({torch.int32, torch.int64})
 #: float32 holds every integer below this.
-_LIMIT = 2**24
+WHOLE_FLOATS = 2**24
 
 
 def _is_integer(value: object) -> bool:
     """A tensor of integers. The TorchScript tracer's sizes are such, and stay as they are."""
     if not isinstance(value, Tensor) or (script_tracing() and not value.dim()):
         return False
-    return value.dtype in (torch.int32, torch.int64)
+    return value.dtype in INTEGERS
 
 
 def _require_small(scope: Scope, values: Any) -> None:
     for value in () if tracing() else tree_leaves(values):
         if _is_integer(value) or type(value) is int:
             numbers = torch.as_tensor(value)
-            if ((numbers >= _LIMIT) | (numbers <= -_LIMIT)).any():
-                raise scope.refuse(f"float32 does not hold integers of {_LIMIT:,} or more")
+            if ((numbers >= WHOLE_FLOATS) | (numbers <= -WHOLE_FLOATS)).any():
+                raise scope.refuse(f"float32 does not hold integers of {WHOLE_FLOATS:,} or more")
 
 
 def _in_floats(function: Callable[..., Tensor], scope: Scope, *args: Any, **kwargs: Any) -> Any:

@@ -120,11 +120,17 @@ def normalise_in_range(
     return rows * _inverse_rms(rows, factor, eps, axis)
 
 
+def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, *shape: int) -> Tensor:
+    """The scale and the shift that end a norm. Both are given ``shape`` first, if there is one."""
+    if weight is not None:
+        x = x * (weight.reshape(shape) if shape else weight)
+    return x if bias is None else x + (bias.reshape(shape) if shape else bias)
+
+
 def _safe(norm: _Norm, centre: bool) -> Tensor:
     rows = norm.input.flatten(-len(norm.normalized_shape))
     result = normalise_in_range(rows, norm.eps, centre=centre).reshape(norm.input.shape)
-    result = result if norm.weight is None else result * norm.weight
-    return result if norm.bias is None else result + norm.bias
+    return affine(result, norm.weight, norm.bias)
 
 
 def _safe_layer_norm(scope: Scope, *args: Any, **kwargs: Any) -> Tensor:

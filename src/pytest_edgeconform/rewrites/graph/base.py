@@ -1,9 +1,8 @@
 """A rewrite of the exported graph, and the stage that applies a list of them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
-from typing import Any
 
 from torch.export import ExportedProgram
 from torch.nn import Module
@@ -88,24 +87,6 @@ class GraphRewrite(Rewrite):
         return count
 
 
-def by_op(functions: Mapping[Any, Callable[..., Any]]) -> Callable[[Graph], int]:
-    """A ``change`` that computes each call of an op, such as ``aten.mean.dim``, by its function.
-
-    A function takes the op's arguments, and returns its result or ``NotImplemented``. An op with no
-    overload, such as ``aten.mean``, stands for all of them. Calls on constants alone are left.
-    """
-
-    def change(graph: Graph) -> int:
-        count = 0
-        for node in graph.calls(*functions):
-            op: Any = node.target
-            function = functions.get(op) or functions[op.overloadpacket]
-            count += not graph.is_constant(node) and graph.replace(node, function)
-        return count
-
-    return change
-
-
 def applying(graph: Graph, rewrites: Sequence[GraphRewrite]) -> Iterator[GraphRewrite]:
     """Apply the list, again and again until none matches. Yields each one that has just matched."""
     idle = 0
@@ -121,6 +102,7 @@ def applying(graph: Graph, rewrites: Sequence[GraphRewrite]) -> Iterator[GraphRe
 
 
 def unmatched(rewrite: Rewrite) -> Unmatched:
+    """The error for a listed rewrite that matched nothing."""
     return Unmatched(
         f"rewrite {rewrite.name} matched nothing in the exported graph; "
         "remove it from the recipe, or name the programs that it affects"

@@ -134,8 +134,7 @@ def _only_copies(node: fx.Node) -> bool:
 def _broadcast_source(node: fx.Node) -> None:
     """The ONNX exporter takes the source of a ``copy`` as it is, whatever its shape."""
     source, result = node.all_input_nodes[-1], node.meta["val"]
-    fixed = all(isinstance(size, int) for size in result.shape)
-    if fixed and source.meta["val"].shape != result.shape:
+    if not _has_dynamic_size(result) and source.meta["val"].shape != result.shape:
         with node.graph.inserting_before(node):
             wide = node.graph.call_function(aten.expand.default, (source, list(result.shape)))
         wide.meta = node.meta | {"val": source.meta["val"].expand(result.shape)}

@@ -11,8 +11,9 @@ from typing import Any
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
-from pytest_edgeconform.rewrites.graph.fp16.marks import replace_once
+from pytest_edgeconform.rewrites.graph.changes import replace_once
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.nodes import packet_of, shape_of
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 _PRODUCTS = (aten.matmul.default, aten.bmm.default, aten.mm.default)
@@ -35,8 +36,7 @@ def _weighted(weights: Tensor, values: Tensor) -> Tensor:
 
 
 def _width(value: Any) -> Any:
-    shape = value.meta["val"].shape if isinstance(value, fx.Node) else ()
-    return shape[-1] if shape else 1
+    return (1, *shape_of(value))[-1]
 
 
 def _keeps_rows(node: fx.Node) -> bool:
@@ -51,7 +51,7 @@ def _is_masked(graph: Graph, fill: Any) -> bool:
 
 def _shifts(graph: Graph, node: fx.Node, scores: fx.Node) -> bool:
     """Whether adding a number to a row of ``scores`` just adds a number to that row of ``node``."""
-    op = getattr(node.target, "overloadpacket", None)
+    op = packet_of(node)
     others = [operand for operand in node.args if operand is not scores]
     if op in (aten.add, aten.sub):
         return len(others) == 1

@@ -13,8 +13,9 @@ from pytest_edgeconform.conformance.infinities import LIMIT
 from pytest_edgeconform.rewrites.attention import attention_scores, repeat_heads
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU
+from pytest_edgeconform.rewrites.graph.nodes import packet_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU
 
 _ATTENTION = aten.scaled_dot_product_attention.default
 #: What a mask's constant becomes. Two such masks can be added without leaving the range.
@@ -59,7 +60,7 @@ def _readers(start: fx.Node) -> Iterator[tuple[fx.Node, fx.Node]]:
     while pending:
         node = pending.pop()
         for user in node.users:
-            if getattr(user.target, "overloadpacket", None) not in _CARRIERS or not _is_float(user):
+            if packet_of(user) not in _CARRIERS or not _is_float(user):
                 yield user, node
             elif user not in seen:
                 pending.append(user)

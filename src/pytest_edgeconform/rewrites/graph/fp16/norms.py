@@ -11,9 +11,10 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.nodes import is_call
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.norms import normalise_in_range
+from pytest_edgeconform.rewrites.norms import affine, normalise_in_range
 
 #: What a residual stream is divided by. A power of two changes no digit of any value.
 STREAM_DIVISOR = 32
@@ -35,34 +36,22 @@ class Norm:
         graph.substitute(self.result, new)
 
 
-def _affine(rows: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    rows = rows if weight is None else rows * weight
-    return rows if bias is None else rows + bias
-
-
 def _layer_norm(
     input: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float, *, divisor: int
 ) -> Tensor:
     rows = normalise_in_range(input.flatten(-len(shape)), eps, centre=True, divisor=divisor)
-    return _affine(rows.reshape(input.shape), weight, bias)
+    return affine(rows.reshape(input.shape), weight, bias)
 
 
 def _group_norm(input: Tensor, weight: Any, bias: Any, *rest: Any, divisor: int) -> Tensor:
     *_, groups, eps = rest
     rows = input.reshape(input.shape[0], groups, -1)
     rows = normalise_in_range(rows, eps, centre=True, divisor=divisor).reshape(input.shape)
-    shape = (1, -1, *[1] * (input.dim() - 2))
-    return _affine(
-        rows, *(each if each is None else each.reshape(shape) for each in (weight, bias))
-    )
+    return affine(rows, weight, bias, 1, -1, *[1] * (input.dim() - 2))
 
 
 def _rms_norm(input: Tensor, axis: int, eps: float, *, divisor: int) -> Tensor:
     return normalise_in_range(input, eps, centre=False, divisor=divisor, axis=axis)
-
-
-def _is(node: Any, *ops: Any) -> bool:
-    return isinstance(node, fx.Node) and getattr(node.target, "overloadpacket", None) in ops
 
 
 def _fused(node: fx.Node) -> Norm | None:
@@ -71,39 +60,39 @@ def _fused(node: fx.Node) -> Norm | None:
         (operator.getitem, 0)
     ]:
         return None
-    compute = _layer_norm if _is(node, aten.native_layer_norm) else _group_norm
+    compute = _layer_norm if is_call(node, aten.native_layer_norm) else _group_norm
     result = next(user for user in node.users if user.users)
     return Norm(result, node.all_input_nodes[0], compute, node.args[1:])
 
 
 def _written_out(node: fx.Node, input: Any, root: Any) -> Norm | None:
     """``input`` over the root of its own mean square plus a number."""
-    power = 0.5 if _is(node, aten.div) else -0.5
-    if not _is(root, aten.sqrt if power > 0 else aten.rsqrt) and not _is_power(root, power):
+    power = 0.5 if is_call(node, aten.div) else -0.5
+    if not is_call(root, aten.sqrt if power > 0 else aten.rsqrt) and not _is_power(root, power):
         return None
     total = root.args[0]
-    if not _is(total, aten.add) or total.kwargs or not isinstance(total.args[1], int | float):
+    if not is_call(total, aten.add) or total.kwargs or not isinstance(total.args[1], int | float):
         return None
     mean, eps = total.args
-    if not _is(mean, aten.mean) or len(mean.args) != 3 or not mean.args[2]:
+    if not is_call(mean, aten.mean) or len(mean.args) != 3 or not mean.args[2]:
         return None
     squares, axes, _ = mean.args
-    squared = _is_power(squares, 2) or (_is(squares, aten.mul) and squares.args[1] is input)
+    squared = _is_power(squares, 2) or (is_call(squares, aten.mul) and squares.args[1] is input)
     if not squared or squares.args[0] is not input or len(axes or ()) != 1:
         return None
     return Norm(node, input, _rms_norm, (axes[0], eps))
 
 
 def _is_power(node: Any, exponent: float) -> bool:
-    return _is(node, aten.pow) and node.args[1] == exponent
+    return is_call(node, aten.pow) and node.args[1] == exponent
 
 
 def norms(graph: Graph) -> Iterator[Norm]:
     """The layer, group and RMS norms of a graph whose rows have a fixed length, in order."""
     for node in graph.calls(aten.native_layer_norm, aten.native_group_norm, aten.mul, aten.div):
-        if _is(node, aten.mul, aten.div):
+        if is_call(node, aten.mul, aten.div):
             found = _written_out(node, *node.args[:2])
-            if _is(node, aten.mul):
+            if is_call(node, aten.mul):
                 found = found or _written_out(node, node.args[1], node.args[0])
         else:
             found = _fused(node)
@@ -135,7 +124,7 @@ shrink_norms = GraphRewrite(
 
 
 def _source(node: fx.Node) -> fx.Node:
-    while _is(node, *_MOVES):
+    while is_call(node, *_MOVES):
         node = node.all_input_nodes[0]
     return node
 
@@ -177,7 +166,7 @@ class _Stream:
             return []
         if _is_sum(node):
             return node.all_input_nodes
-        return node.all_input_nodes[:1] if _is(node, *_MOVES) else []
+        return node.all_input_nodes[:1] if is_call(node, *_MOVES) else []
 
     def _copy(self, node: fx.Node) -> Any:
         graph, op = self._graph, node.target
@@ -185,7 +174,7 @@ class _Stream:
         if carried := self._carried(node):
             args = fx.map_arg(node.args, lambda n: self.divided[n] if n in carried else n)
             return graph.emit(node, op, *args, **node.kwargs)  # type: ignore[arg-type]
-        if _is(node, aten.linear, aten.convolution):
+        if is_call(node, aten.linear, aten.convolution):
             new = graph.emit(node, partial(_divided_layer, op), *node.args)
             if new is not NotImplemented:
                 return new

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
-from pytest_edgeconform.rewrites.graph.fp16.marks import replace_once
+from pytest_edgeconform.rewrites.graph.changes import replace_once
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.nodes import is_fixed
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
@@ -35,7 +36,7 @@ def _by_parts(
     plain = not transposed and groups == 1 and set(dilation) == {1} and is_constant(weight)
     if not plain or weight.dim() != 4 or weight.shape[1] > IMAGE_CHANNELS:
         return NotImplemented
-    if min(weight.shape[2:]) == 1 or not all(isinstance(size, int) for size in input.shape[2:]):
+    if min(weight.shape[2:]) == 1 or not is_fixed(*input.shape[2:]):
         return NotImplemented
     if any(padding):
         input = functional.pad(input, [padding[-1]] * 2 + [padding[0]] * 2)

@@ -11,7 +11,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 #: The most terms that each of the two rewrites leaves in one sum.

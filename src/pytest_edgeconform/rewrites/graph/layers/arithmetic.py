@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need
+from pytest_edgeconform.rewrites.graph.changes import by_float_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_float_op,
+from pytest_edgeconform.rewrites.graph.needs import (
     calling,
     either,
     on_executorch_cpu,
@@ -19,10 +19,10 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     on_litert_gpu,
     on_onnx_gpu,
     on_webgpu,
-    varying,
 )
+from pytest_edgeconform.rewrites.graph.nodes import arguments, is_call, varying
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.silent.wiring import arguments, is_call
+from pytest_edgeconform.rewrites.graph.tensors import larger
 
 
 def over(numerator: float, x: Tensor) -> Tensor:
@@ -30,12 +30,8 @@ def over(numerator: float, x: Tensor) -> Tensor:
     return torch.tensor(numerator, dtype=x.dtype) / x
 
 
-def _maximum(x: Tensor, y: Tensor) -> Tensor:
-    return -torch.minimum(-x, -y)
-
-
 def _clamp(x: Tensor, least: Tensor | None = None, most: Tensor | None = None) -> Tensor:
-    x = x if least is None else _maximum(x, least)
+    x = x if least is None else larger(x, least)
     return x if most is None else torch.minimum(x, most)
 
 
@@ -56,7 +52,7 @@ _LACKED_BY_WEBGPU: dict[Any, Any] = {
     aten.clamp.Tensor: _clamp,
     aten.div.Scalar: operator.truediv,
     aten.exp2.default: partial(_power, 2),
-    aten.maximum.default: _maximum,
+    aten.maximum.default: larger,
     aten.pow.Scalar: _power,
     aten.reciprocal.default: partial(over, 1),
     aten.sub.Scalar: lambda x, y, alpha=1: x - y * alpha,
@@ -96,6 +92,7 @@ def _trunc(x: Tensor) -> Tensor:
 
 
 def indicator(condition: Tensor, like: Tensor) -> Tensor:
+    """1 where the condition holds and 0 elsewhere, in the type of ``like``."""
     return condition.to(like.dtype)
 
 

@@ -8,16 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
+
 MAX_RANK = 4
 #: The most tensors that one concatenation is given, so that a shader can bind them all.
 _JOINED = 8
 
 
-def reshaped(x: Tensor, *shape: int) -> Tensor:
-    return x if x.shape == shape else x.reshape(shape)
-
-
 def with_size(shape: Sequence[int], dim: int, size: int) -> list[int]:
+    """The shape with another size along one axis."""
     sizes = list(shape)
     sizes[dim] = size
     return sizes
@@ -51,6 +50,7 @@ def part(x: Tensor, dim: int, start: int, length: int, step: int = 1) -> Tensor:
 
 
 def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """``cat`` of the parts that are not empty, a few at a time."""
     parts = [one for one in parts if one.shape[dim]]
     while len(parts) > _JOINED:
         parts = [joined(parts[i : i + _JOINED], dim) for i in range(0, len(parts), _JOINED)]
@@ -144,6 +144,7 @@ def rearranged(x: Tensor, shape: Sequence[int], order: Sequence[int]) -> Tensor:
 
 
 def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    """``x.permute(order)``, in steps of rank 4 at most."""
     order = [axis % x.dim() for axis in order]
     return reshaped(rearranged(x, x.shape, order), *(x.shape[axis] for axis in order))
 

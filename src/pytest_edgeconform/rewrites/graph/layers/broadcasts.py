@@ -7,20 +7,20 @@ from typing import Any
 from torch import Tensor, fx
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op, by_op, in_turn
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_fixed_op,
-    in_turn,
-    is_fixed,
-    on_litert_gpu,
-    on_webgpu,
+from pytest_edgeconform.rewrites.graph.needs import on_litert_gpu, on_webgpu
+from pytest_edgeconform.rewrites.graph.nodes import (
+    dtype_of,
+    fixed_and_filled,
+    is_call,
     shape_of,
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 
 #: The ops into which LiteRT's converter folds an ``expand``, where the result keeps its shape.
 _ARITHMETIC = aten.add, aten.sub, aten.mul, aten.div, aten.maximum, aten.minimum, aten.pow
@@ -28,13 +28,14 @@ _COMPARISONS = aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge
 
 
 def repeated(x: Tensor, repeats: Sequence[int]) -> Tensor:
+    """``x.repeat(repeats)``, as concatenations."""
     shape = [1] * (len(repeats) - x.dim()) + list(x.shape)
-    x = axes.reshaped(x, *shape)
+    x = reshaped(x, *shape)
     for dim in reversed(range(len(repeats))):
         if repeats[dim] > 1:
             shape[dim] *= repeats[dim]
             flat, axis = axes.low(x, dim)
-            x = axes.reshaped(axes.copies(flat, axis, repeats[dim]), *shape)
+            x = reshaped(axes.copies(flat, axis, repeats[dim]), *shape)
     return x
 
 
@@ -60,7 +61,7 @@ def _folds_away(node: fx.Node) -> bool:
 
 def _expands(graph: Graph) -> int:
     functions: dict[Any, Any] = {aten.expand.default: _expand, aten.repeat.default: repeated}
-    fixed = (node for node in varying(graph, *functions) if is_fixed(node.meta["val"]))
+    fixed = (node for node in varying(graph, *functions) if fixed_and_filled(node.meta["val"]))
     return sum(
         graph.replace(node, functions[node.target]) for node in fixed if not _folds_away(node)
     )
@@ -100,7 +101,7 @@ def _lift_scalars(graph: Graph) -> int:
 
     count = 0
     for node in varying(graph, *_ARITHMETIC, *_COMPARISONS):
-        operands = [one for one in node.all_input_nodes if isinstance(one.meta["val"], Tensor)]
+        operands = [one for one in node.all_input_nodes if dtype_of(one)]
         scalars = [one for one in operands if not shape_of(one) and not graph.is_constant(one)]
         if scalars and len(operands) == len(node.args) == 2 and shape_of(node):
             count += graph.replace(node, partial(lifted, node.target))

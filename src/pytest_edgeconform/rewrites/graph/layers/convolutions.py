@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
-from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.changes import Change, by_fixed_op
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import (
+from pytest_edgeconform.rewrites.graph.needs import (
     When,
-    by_fixed_op,
     calling,
     on_executorch_cpu,
     on_litert_gpu,
@@ -74,10 +73,12 @@ class Convolution:
 
 
 def convolving(test: Callable[[Convolution], Any]) -> When:
+    """Whether a graph has a convolution that passes ``test``."""
     return calling(aten.convolution, such_that=lambda *args: test(Convolution.of(*args)))
 
 
-def by_convolution(function: Callable[[Convolution], Any]) -> Callable[[Graph], int]:
+def by_convolution(function: Callable[[Convolution], Any]) -> Change:
+    """As ``by_fixed_op``, for a function that takes a ``Convolution``."""
     return by_fixed_op({aten.convolution: lambda *args: function(Convolution.of(*args))})
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_float_op
 from pytest_edgeconform.rewrites.graph.layers.arithmetic import indicator, over
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_float_op,
+from pytest_edgeconform.rewrites.graph.needs import (
     calling,
     on_executorch_cpu,
     on_litert_cpu,

@@ -9,20 +9,20 @@ from torch import Tensor, fx
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op, in_turn
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.layers.axes import permuted, rearranged, reshaped
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_fixed_op,
-    in_turn,
-    is_fixed,
-    on_litert_gpu,
+from pytest_edgeconform.rewrites.graph.layers.axes import permuted, rearranged
+from pytest_edgeconform.rewrites.graph.needs import on_litert_gpu
+from pytest_edgeconform.rewrites.graph.nodes import (
+    fixed_and_filled,
+    is_call,
+    is_reshape,
     shape_of,
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, is_reshape
-from pytest_edgeconform.rewrites.graph.values.outputs import anew
+from pytest_edgeconform.rewrites.graph.tensors import anew, reshaped
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ def _keep_flat(graph: Graph) -> int:
         graph.replace(node, partial(_as_one_matrix, node.target))
         for node in products
         if not any(map(graph.is_constant, node.all_input_nodes[:2]))
-        and is_fixed(node.meta["val"])
+        and fixed_and_filled(node.meta["val"])
         and _is_refolded(node)
     )
 

@@ -7,21 +7,20 @@ from typing import Any
 from torch import Tensor
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op, in_turn
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_fixed_op,
+from pytest_edgeconform.rewrites.graph.layers.textures import fits_texture
+from pytest_edgeconform.rewrites.graph.needs import (
     calling,
     either,
-    fits_texture,
-    in_turn,
-    is_fixed,
     on_litert_gpu,
     on_onnx_gpu,
     on_webgpu,
-    varying,
 )
+from pytest_edgeconform.rewrites.graph.nodes import fixed_and_filled, varying
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 
 #: With more results, a Split has more buffers than ONNX Runtime's provider can bind.
 _MOST_RESULTS = 11
@@ -38,7 +37,7 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
 def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     count = (x.shape[dim] - size) // step + 1
     each = axes.permuted(axes.windows(x, dim, size, step, count), (0, 1, 3, 2))
-    return axes.reshaped(each, *axes.with_size(x.shape, dim, count), size)
+    return reshaped(each, *axes.with_size(x.shape, dim, count), size)
 
 
 def _diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Any:
@@ -64,7 +63,7 @@ def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset:
         rows = axes.windows(rows, 1, reach, strides[axis], shape[axis]).reshape(-1, reach)
     rows = axes.rearranged(rows, [shape[axis] for axis in order], [*map(order.index, moving)])
     distinct = [size if axis in moving else 1 for axis, size in enumerate(shape)]
-    return axes.expanded(axes.reshaped(rows, *distinct), shape)
+    return axes.expanded(reshaped(rows, *distinct), shape)
 
 
 def _strided_reads(graph: Graph) -> int:
@@ -72,7 +71,9 @@ def _strided_reads(graph: Graph) -> int:
     count = 0
     for node in varying(graph, aten.as_strided):
         copy = node.all_input_nodes[0]
-        if copy.target is aten.clone.default and is_fixed([node.meta["val"], copy.meta["val"]]):
+        if copy.target is aten.clone.default and fixed_and_filled(
+            [node.meta["val"], copy.meta["val"]]
+        ):
             source = copy.args[0]
             graph.substitute(node, graph.emit(node, _as_strided, source, *node.args[1:]))
             count += 1

@@ -7,20 +7,15 @@ from typing import Any
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_first_result
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.layers.axes import MAX_RANK, reshaped
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_first_result,
-    calling,
-    either,
-    fits_texture,
-    on_litert_gpu,
-    on_webgpu,
-    shape_of,
-    varying,
-)
+from pytest_edgeconform.rewrites.graph.layers.axes import MAX_RANK
+from pytest_edgeconform.rewrites.graph.layers.textures import fits_texture
+from pytest_edgeconform.rewrites.graph.needs import calling, either, on_litert_gpu, on_webgpu
+from pytest_edgeconform.rewrites.graph.nodes import is_call, shape_of, varying
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
+from pytest_edgeconform.rewrites.norms import affine
 
 type Maybe = Tensor | None
 
@@ -33,14 +28,9 @@ def _standardised(x: Tensor, width: int, eps: float) -> Tensor:
     return centred / ((centred * centred).mean(-1, keepdim=True) + eps).sqrt()
 
 
-def _affine(x: Tensor, weight: Maybe, bias: Maybe, *shape: int) -> Tensor:
-    x = x if weight is None else x * weight.reshape(shape)
-    return x if bias is None else x + bias.reshape(shape)
-
-
 def _by_channel(x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe) -> Tensor:
     image = shape if len(shape) == MAX_RANK else (*shape[:2], 1, math.prod(shape[2:]))
-    return reshaped(_affine(reshaped(x, *image), weight, bias, 1, -1, 1, 1), *shape)
+    return reshaped(affine(reshaped(x, *image), weight, bias, 1, -1, 1, 1), *shape)
 
 
 def _odd_width(x: Tensor, *_: Any) -> bool:
@@ -51,7 +41,7 @@ def _layer(x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: flo
     if not _odd_width(x) and len(shape) < 3:
         return NotImplemented
     rows = _standardised(x, math.prod(shape), eps)
-    return reshaped(_affine(rows, weight, bias, 1, 1, 1, -1), *x.shape)
+    return reshaped(affine(rows, weight, bias, 1, 1, 1, -1), *x.shape)
 
 
 def _group(x: Tensor, weight: Maybe, bias: Maybe, *sizes: Any) -> Tensor:

@@ -7,14 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_fixed_op,
-    calling,
-    either,
-    on_litert_gpu,
-    on_webgpu,
-)
+from pytest_edgeconform.rewrites.graph.needs import calling, either, on_litert_gpu, on_webgpu
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 _REFLECTIONS = aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d
@@ -29,6 +24,7 @@ def _ends(amounts: Sequence[int]) -> Iterator[tuple[int, int, int]]:
 
 
 def axis_by_axis(x: Tensor, amounts: Sequence[int], value: float = 0) -> Tensor:
+    """A constant pad, as a pad or a crop of each axis in turn."""
     for dim, before, after in _ends(amounts):
         x = axes.padded(x, dim, before, after, value)
     return x

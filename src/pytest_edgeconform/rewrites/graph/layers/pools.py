@@ -12,24 +12,24 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_first_result
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers import axes
 from pytest_edgeconform.rewrites.graph.layers.axes import per_axis
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    by_first_result,
+from pytest_edgeconform.rewrites.graph.layers.textures import fits_texture
+from pytest_edgeconform.rewrites.graph.needs import (
     calling,
     either,
-    fits_texture,
     on_executorch_cpu,
     on_litert_cpu,
     on_litert_gpu,
     on_onnx_cpu,
     on_onnx_gpu,
     on_webgpu,
-    shape_of,
-    varying,
 )
+from pytest_edgeconform.rewrites.graph.nodes import shape_of, varying
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 
 #: A window of up to this many entries is one slice for each of them.
 _MOST_SLICES = 8
@@ -51,7 +51,7 @@ def _adaptive_average(x: Tensor, sizes: Sequence[int]) -> Tensor:
     if max(sizes) == 1:
         image = x.dim() == 4 and len(sizes) == 2 and fits_texture(x.shape)
         rows = x if image else x.reshape(1, math.prod(shape), -1)
-        return axes.reshaped(rows.mean([-1, -2] if image else [-1], keepdim=True), *shape)
+        return reshaped(rows.mean([-1, -2] if image else [-1], keepdim=True), *shape)
     if len(sizes) == 2 and _even(x, sizes):
         return functional.avg_pool2d(x, [x.shape[axis] // sizes[axis] for axis in (-2, -1)])
     for axis in range(-1, -1 - len(sizes), -1):
@@ -157,7 +157,7 @@ def _windowed(x: Tensor, shape: Sequence[int], peak: bool, *settings: Sequence[i
         else:
             parts = [axes.part(flat, dim, i * gap, count, step) for i in range(size)]
             flat = functools.reduce(torch.maximum if peak else torch.add, parts)
-        x = axes.reshaped(flat, *result)
+        x = reshaped(flat, *result)
     return x
 
 

@@ -11,31 +11,34 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers import axes, matmuls, pads, reductions
-from pytest_edgeconform.rewrites.graph.layers.axes import MAX_RANK, around, reshaped
+from pytest_edgeconform.rewrites.graph.layers.axes import MAX_RANK, around
 from pytest_edgeconform.rewrites.graph.layers.broadcasts import repeated
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    is_fixed,
-    on_litert_gpu,
-    on_webgpu,
+from pytest_edgeconform.rewrites.graph.needs import on_litert_gpu, on_webgpu
+from pytest_edgeconform.rewrites.graph.nodes import (
+    RESHAPING,
+    fixed_and_filled,
+    is_pointwise,
+    is_reshape,
+    packet_of,
     shape_of,
     varying,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import packet_of
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
+from pytest_edgeconform.rewrites.record import tensors_in
 
-_RESHAPES = {aten.reshape, aten.squeeze, aten.unsqueeze}
 #: Ops that work element by element, and lack torch's tag for that.
 _POINTWISE = {aten._to_copy, aten.copy, aten.full_like, aten.hardswish, aten.log_sigmoid}
 #: Ops that work along the one axis that is their second argument.
 _ALONG = aten._log_softmax, aten._softmax, aten.cumsum, aten.index_select, aten.slice
 #: What the WebGPU partitioner takes at any rank. A reduction is for ``reduce_last_axis``.
 _ANY_RANK_ON_WEBGPU = {
-    *_RESHAPES,
+    *RESHAPING,
     *(aten.permute, aten.select, aten.slice, aten.split_with_sizes, aten.expand, aten.gather),
     *(aten.add, aten.sub, aten.mul, aten.div, aten.pow, aten.minimum, aten.matmul, aten.linear),
     *(aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge, aten._to_copy, aten.clone),
@@ -46,7 +49,7 @@ _ANY_RANK_ON_WEBGPU = {
 
 
 def _pointwise(op: Any, *args: Any, **kwargs: Any) -> Any:
-    operands = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+    operands = tensors_in((args, kwargs))
     # A scalar stays one, since its rank decides the type of the result.
     low = {id(x): x for x in operands if x.dim()}
     shapes = dict(zip(low, axes.merged([x.shape for x in low.values()]), strict=True))
@@ -111,7 +114,7 @@ def _extreme(whole: Any, op: Any, x: Tensor, dim: int | None = None, keepdim: bo
 
 def _attention(op: Any, *args: Any, **kwargs: Any) -> Any:
     """The heads stay apart, and the axes before them become one batch."""
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+    tensors = tensors_in((args, kwargs))
     batch = torch.broadcast_shapes(*(x.shape[:-3] for x in tensors))
 
     def lowered(x: Tensor) -> Tensor:
@@ -149,8 +152,7 @@ _LOWERED: dict[Any, Callable[..., Any]] = {
 
 
 def _tensors(node: fx.Node) -> list[Tensor]:
-    values = [one.meta.get("val") for one in (node, *node.all_input_nodes)]
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+    return tensors_in([one.meta.get("val") for one in (node, *node.all_input_nodes)])
 
 
 def _high(graph: Graph) -> list[fx.Node]:
@@ -170,9 +172,9 @@ def _in_shape(node: fx.Node, function: Callable[..., Any], *args: Any, **kwargs:
 def _skip_reshapes(graph: Graph) -> int:
     """Reshape from the start of a chain of reshapes, and not from a high rank on the way."""
     count = 0
-    for node in varying(graph, *_RESHAPES):
+    for node in varying(graph, *RESHAPING):
         source = given = node.all_input_nodes[0]
-        while packet_of(source) in _RESHAPES and len(shape_of(source)) > MAX_RANK:
+        while is_reshape(source) and len(shape_of(source)) > MAX_RANK:
             source = source.all_input_nodes[0]
         if source is not given:
             graph.substitute(node, graph.emit(node, reshaped, source, *shape_of(node)))
@@ -183,10 +185,9 @@ def _skip_reshapes(graph: Graph) -> int:
 def _lower(graph: Graph) -> int:
     count = 0
     for node in _high(graph):
-        op: Any = node.target
-        pointwise = torch.Tag.pointwise in op.tags or op.overloadpacket in _POINTWISE
-        function = _pointwise if pointwise else _LOWERED.get(op.overloadpacket)
-        if function and is_fixed(_tensors(node)):
+        pointwise = is_pointwise(node) or packet_of(node) in _POINTWISE
+        function = _pointwise if pointwise else _LOWERED.get(packet_of(node))
+        if function and fixed_and_filled(_tensors(node)):
             count += graph.replace(node, partial(_in_shape, node, function))
     return count + _skip_reshapes(graph)
 
@@ -194,7 +195,7 @@ def _lower(graph: Graph) -> int:
 def _is_folded_by_litert(node: fx.Node) -> bool:
     """Its converter cancels reshapes, and the permute with which MultiheadAttention splits."""
     if packet_of(node) is not aten.permute:
-        return packet_of(node) in _RESHAPES
+        return is_reshape(node)
     source = node.all_input_nodes[0]
     if [*map(packet_of, (source, *node.users))] != [aten.unsqueeze, aten.squeeze]:
         return False

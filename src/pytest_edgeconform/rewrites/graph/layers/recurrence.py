@@ -8,10 +8,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import by_fixed_op, calling, on_litert_gpu
+from pytest_edgeconform.rewrites.graph.needs import (
+    ONNX_GPU,
+    WEBGPU,
+    WEBGPU_LACKS,
+    calling,
+    on_litert_gpu,
+)
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import ONNX_GPU, WEBGPU
 
 #: Takes the projected input, the projected hidden state and the state, and gives the next state.
 type Cell = Callable[..., list[Tensor]]
@@ -83,7 +89,7 @@ unroll_recurrence = GraphRewrite(
             calling(aten.gru.input, such_that=lambda x, first, *_: first.shape[1] > 1),
             ["litert.constant-broadcast/float-operand"],
         ),
-        Need(WEBGPU, _HIDDEN, ["coverage.cpu-kernel", "webgpu.unregistered-op"], None),
+        Need(WEBGPU, _HIDDEN, WEBGPU_LACKS, None),
         Need(ONNX_GPU, _HIDDEN, ["onnx.cpu-node"], None),
     ],
     phase=Phase.EXPAND,

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op, by_op
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    TEXTURE,
-    by_fixed_op,
+from pytest_edgeconform.rewrites.graph.layers.textures import TEXTURE, fits_texture
+from pytest_edgeconform.rewrites.graph.needs import (
     calling,
-    fits_texture,
     on_executorch_cpu,
     on_litert_gpu,
     on_onnx_cpu,
@@ -22,6 +21,7 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     on_webgpu,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 
 type Dims = Sequence[int] | int | None
 
@@ -58,13 +58,13 @@ def _rows(x: Tensor, dim: Dims) -> Tensor:
     dims = _axes(x, dim)
     order = [axis for axis in range(x.dim()) if axis not in dims] + dims
     length = math.prod(x.shape[axis] for axis in dims)
-    return axes.reshaped(axes.rearranged(x, x.shape, order), 1, x.numel() // length, length)
+    return reshaped(axes.rearranged(x, x.shape, order), 1, x.numel() // length, length)
 
 
 def over_merged_axes(op: Any, x: Tensor, dim: Dims = None, keepdim: bool = False, **kw: Any) -> Any:
     """A reduction of any rank as one over the last axis at rank 3."""
     reduced = REDUCTIONS[op.overloadpacket](_rows(x, dim), -1, keepdim=True, **kw)
-    return axes.reshaped(reduced, *_reduced_shape(x, dim, keepdim))
+    return reshaped(reduced, *_reduced_shape(x, dim, keepdim))
 
 
 def _webgpu_reduces(op: Any, x: Tensor, dim: Dims, keepdim: bool) -> bool:
@@ -137,7 +137,7 @@ def _var_mean(
     variance = (centred * centred).mean(-1, keepdim=True)
     if correction:
         variance = variance * (count / (count - correction) if count > correction else math.inf)
-    return [axes.reshaped(one, *shape) for one in (variance, mean)]
+    return [reshaped(one, *shape) for one in (variance, mean)]
 
 
 def _vector_norm(
@@ -154,7 +154,7 @@ def _vector_norm(
         norms = rows.abs().sum(-1, keepdim=True)
     else:
         norms = rows.abs().pow(order).sum(-1, keepdim=True).pow(1 / order)
-    return axes.reshaped(norms, *_reduced_shape(x, dim, keepdim))
+    return reshaped(norms, *_reduced_shape(x, dim, keepdim))
 
 
 def _logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
@@ -162,7 +162,7 @@ def _logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     # Where the peak is infinite, subtracting it would give NaN.
     peak = rows.amax(-1, keepdim=True).clamp(-largest, largest)
     total = (rows - peak).exp().sum(-1, keepdim=True).log() + peak
-    return axes.reshaped(total, *_reduced_shape(x, dim, keepdim))
+    return reshaped(total, *_reduced_shape(x, dim, keepdim))
 
 
 def _prod(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
@@ -173,7 +173,7 @@ def _prod(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = No
         half = length // 2
         pairs = axes.part(rows, -1, 0, half) * axes.part(rows, -1, half, half)
         rows = axes.joined([pairs, axes.part(rows, -1, length - 1, 1)][: 1 + length % 2], -1)
-    return axes.reshaped(rows, *_reduced_shape(x, dim, keepdim))
+    return reshaped(rows, *_reduced_shape(x, dim, keepdim))
 
 
 def _cdist(x: Tensor, y: Tensor, order: float, mode: int | None) -> Any:

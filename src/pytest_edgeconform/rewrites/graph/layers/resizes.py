@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op
 from pytest_edgeconform.rewrites.graph.layers import axes
-from pytest_edgeconform.rewrites.graph.layers.matching import (
+from pytest_edgeconform.rewrites.graph.layers.matmuls import without_broadcast
+from pytest_edgeconform.rewrites.graph.layers.textures import fits_texture
+from pytest_edgeconform.rewrites.graph.needs import (
     When,
-    by_fixed_op,
     calling,
     either,
-    fits_texture,
     on_executorch_cpu,
     on_litert_cpu,
     on_litert_gpu,
@@ -25,7 +26,6 @@ from pytest_edgeconform.rewrites.graph.layers.matching import (
     on_onnx_gpu,
     on_webgpu,
 )
-from pytest_edgeconform.rewrites.graph.layers.matmuls import without_broadcast
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 #: The most entries of the matrix that resizes one axis.

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from pytest_edgeconform.profiles.webgpu.common import MAX_WORKGROUPS
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_fixed_op
 from pytest_edgeconform.rewrites.graph.layers import axes
 from pytest_edgeconform.rewrites.graph.layers.convolutions import Convolution, by_convolution
-from pytest_edgeconform.rewrites.graph.layers.matching import TEXTURE, by_fixed_op, on_webgpu
+from pytest_edgeconform.rewrites.graph.layers.textures import TEXTURE
+from pytest_edgeconform.rewrites.graph.needs import When, on_webgpu, would_change
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 #: The most elements that one slice gives, or that one input of a concatenation has.
@@ -132,8 +134,8 @@ def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Any:
     return whole.reshape(axes.with_size(tensors[0].shape, dim, -1))
 
 
-def _has_large(*ops: Any) -> Any:
-    return lambda graph: bool(by_fixed_op({op: _MOVES[op] for op in ops})(graph.copy()))
+def _has_large(*ops: Any) -> When:
+    return would_change(by_fixed_op({op: _MOVES[op] for op in ops}), *ops)
 
 
 _MOVES: dict[Any, Any] = {

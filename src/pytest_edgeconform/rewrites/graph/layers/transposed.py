@@ -13,17 +13,15 @@ from pytest_edgeconform.rewrites.graph.base import GraphRewrite
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.layers import axes
 from pytest_edgeconform.rewrites.graph.layers.convolutions import Convolution, convolving
-from pytest_edgeconform.rewrites.graph.layers.matching import (
-    is_fixed,
+from pytest_edgeconform.rewrites.graph.needs import (
     on_executorch_cpu,
     on_litert_cpu,
     on_litert_gpu,
     on_onnx_gpu,
     on_webgpu,
-    varying,
 )
+from pytest_edgeconform.rewrites.graph.nodes import fixed_and_filled, is_call, is_reshape, varying
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, is_reshape
 
 #: What LiteRT's converter fuses with a convolution, and what it looks past for that.
 _ACTIVATIONS = aten.clamp, aten.hardtanh, aten.relu
@@ -103,7 +101,7 @@ def _rewrite(graph: Graph) -> int:
     return sum(
         graph.replace(node, partial(_by_phases, _is_activated(graph, node)))
         for node in calls
-        if is_fixed(node.meta["val"])
+        if fixed_and_filled(node.meta["val"])
     )
 
 

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
-from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU, would_change
+from pytest_edgeconform.rewrites.graph.nodes import is_fixed
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, is_fixed
 
 
 def _pad(x: Tensor, pads: list[int], value: float = 0) -> Any:
@@ -41,10 +42,7 @@ def _flip(x: Tensor, dims: list[int]) -> Any:
 
 
 def _need(why: str, rule: str, op: Any, function: Any) -> Need:
-    def matches(graph: Graph) -> bool:
-        return any(graph.calls(op)) and bool(by_op({op: function})(graph.copy()))
-
-    return Need(LITERT_GPU, why, [rule], matches)
+    return Need(LITERT_GPU, why, [rule], would_change(by_op({op: function}), op))
 
 
 avoid_misread_axes = GraphRewrite(

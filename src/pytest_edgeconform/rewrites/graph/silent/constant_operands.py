@@ -14,18 +14,19 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU
-from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.silent.wiring import (
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU
+from pytest_edgeconform.rewrites.graph.nodes import (
     arguments,
     computed,
     is_call,
+    is_fixed,
+    is_pointwise,
     is_reshape,
-    is_static,
     shape_of,
     unreshaped,
 )
+from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
 _NAMES = "add sub mul div pow maximum minimum eq ne lt le gt ge remainder fmod atan2"
 _BINARY = [getattr(aten, name) for name in _NAMES.split()]
@@ -64,7 +65,7 @@ def _loses_ones(graph: Graph, node: fx.Node, likely: bool) -> bool:
         before = shape_of(root)
         moved = len(before) < len(shape) or before[0] != 1
         return _long(before) == _long(shape) and (moved or _loses_ones(graph, root, likely))
-    if torch.Tag.pointwise not in getattr(node.target, "tags", ()) or is_call(node, *_WALLS):
+    if not is_pointwise(node) or is_call(node, *_WALLS):
         return False
     operands = computed(graph, node)
     # Where it is not dropped, a reshape stays before the first op with a constant tensor.
@@ -93,7 +94,7 @@ def _is_fused(graph: Graph, node: fx.Node) -> bool:
 
 def _is_misread(graph: Graph, node: fx.Node, likely: bool) -> bool:
     operands, result = computed(graph, node), shape_of(node)
-    if len(operands) != 1 or len(result) > 4 or not is_static(node):
+    if len(operands) != 1 or len(result) > 4 or not is_fixed(*shape_of(node)):
         return False
     (value,) = operands
     constant = next((one for one in node.all_input_nodes if one is not value), None)
@@ -126,7 +127,7 @@ def _has_constant_mask(graph: Graph, node: fx.Node) -> bool:
     """Whether the converter adds a constant to scores from which it has dropped the batch."""
     given = arguments(node)
     mask, batches = given["attn_mask"], {shape_of(one)[:-2] for one in node.args[:3]}
-    if len(batches) > 1 or not is_static(node):
+    if len(batches) > 1 or not is_fixed(*shape_of(node)):
         return False
     (batch,) = batches
     constant = mask is not None and graph.is_constant(mask)

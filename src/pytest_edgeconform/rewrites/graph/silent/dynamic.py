@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import WEBGPU
+from pytest_edgeconform.rewrites.graph.nodes import is_call, is_fixed, is_pointwise, shape_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import WEBGPU
 from pytest_edgeconform.rewrites.graph.silent.axes import by_two_relus
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, is_static, shape_of
+from pytest_edgeconform.rewrites.norms import affine
 
 
 class _Depth(NamedTuple):
@@ -35,7 +37,7 @@ def _side_by_side(*operands: Tensor) -> Any:
     rank = max(one.dim() for one in operands)
     parts = [one if one.dim() == rank else one[(None,) * (rank - one.dim())] for one in operands]
     sizes = dict(enumerate(zip(*(one.shape for one in parts), strict=True), -rank))
-    fixed = [axis for axis in sizes if all(isinstance(size, int) for size in sizes[axis])]
+    fixed = [axis for axis in sizes if is_fixed(*sizes[axis])]
     differ = [
         axis
         for axis, (first, *others) in sizes.items()
@@ -53,10 +55,6 @@ def _side_by_side(*operands: Tensor) -> Any:
     ]
 
 
-def _is_pointwise(node: fx.Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ())
-
-
 def _level(graph: Graph) -> int:
     depths: dict[fx.Node, _Depth] = {}
 
@@ -66,19 +64,21 @@ def _level(graph: Graph) -> int:
             unknown, ops = min(before, key=lambda one: one.ops, default=_Depth(ops=-1))
             if is_call(node, aten.cat):
                 unknown = (node,)
-            elif before and not (_is_pointwise(node) or is_call(node, aten.slice, aten._softmax)):
+            elif before and not (is_pointwise(node) or is_call(node, aten.slice, aten._softmax)):
                 unknown = (*unknown, (node.target, len(shape_of(node))))
             depths[node] = _Depth(unknown, ops + 1)
         return depths[node]
 
     def varies(node: fx.Node) -> bool:
-        return not is_static(node) or any(user.target is operator.getitem for user in node.users)
+        return not is_fixed(*shape_of(node)) or any(
+            user.target is operator.getitem for user in node.users
+        )
 
     count = 0
     for node in filter(varies, graph.calls()):
-        operands = [one for one in node.all_input_nodes if not is_static(one)]
+        operands = [one for one in node.all_input_nodes if not is_fixed(*shape_of(one))]
         unknown, ops = zip(*map(depth, operands), strict=True) if operands else ((), ())
-        late = _is_pointwise(node) and (len({*unknown}) > 1 or (ops and max(ops) - min(ops) > 1))
+        late = is_pointwise(node) and (len({*unknown}) > 1 or (ops and max(ops) - min(ops) > 1))
         if late and (level := graph.emit(node, _side_by_side, *operands)) is not NotImplemented:
             for old, new in zip(operands, level, strict=True):
                 node.replace_input_with(old, new)
@@ -118,8 +118,7 @@ def _layer_norm(
     mean = _reduced(aten.mean.dim, x, [*dims], True)
     centred = x - mean
     scale = (_reduced(aten.mean.dim, centred * centred, [*dims], True) + eps).rsqrt()
-    result = centred * scale if weight is None else centred * scale * weight
-    return result if bias is None else result + bias, mean, scale
+    return affine(centred * scale, weight, bias), mean, scale
 
 
 def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> Any:
@@ -133,8 +132,7 @@ def _addmm(bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: fl
 def _if_dynamic(function: Any) -> Any:
     def replacement(*args: Any, **options: Any) -> Any:
         sizes = (size for one in args if isinstance(one, Tensor) for size in one.shape)
-        static = all(isinstance(size, int) for size in sizes)
-        return NotImplemented if static else function(*args, **options)
+        return NotImplemented if is_fixed(*sizes) else function(*args, **options)
 
     return replacement
 

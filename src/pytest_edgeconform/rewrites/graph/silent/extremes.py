@@ -2,7 +2,8 @@
 
 import torch
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.normal import aten
 
 extremes_by_where = GraphRewrite(

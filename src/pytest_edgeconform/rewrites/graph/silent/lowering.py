@@ -11,9 +11,9 @@ from torch import Tensor, fx
 from pytest_edgeconform import versions
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import WEBGPU
+from pytest_edgeconform.rewrites.graph.nodes import arguments, is_call, shape_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import WEBGPU
-from pytest_edgeconform.rewrites.graph.silent.wiring import arguments, is_call, shape_of
 from pytest_edgeconform.runtimes.wheels import version_in
 
 

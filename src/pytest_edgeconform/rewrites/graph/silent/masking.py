@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import once
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, is_call
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, dtype_of
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, once
 from pytest_edgeconform.rewrites.graph.values.hidden import FIRST, is_given_mask, lowest, makings
 
 #: This far below a line's maximum, a score has a weight of exactly 0. It fits fp16.

@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.normal import COPIES, aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU
-from pytest_edgeconform.rewrites.graph.silent.wiring import (
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU
+from pytest_edgeconform.rewrites.graph.nodes import (
     arguments,
     computed,
     is_call,
@@ -20,7 +19,8 @@ from pytest_edgeconform.rewrites.graph.silent.wiring import (
     shape_of,
     unreshaped,
 )
-from pytest_edgeconform.rewrites.graph.values.outputs import anew
+from pytest_edgeconform.rewrites.graph.normal import COPIES, aten
+from pytest_edgeconform.rewrites.graph.tensors import anew
 
 _NORMS = (aten.native_layer_norm, aten._native_batch_norm_legit_no_training)
 _MAX_POOLS = (aten.max_pool2d, aten.max_pool2d_with_indices)

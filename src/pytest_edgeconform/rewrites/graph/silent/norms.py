@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op, once
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import WEBGPU
+from pytest_edgeconform.rewrites.graph.nodes import is_call, shape_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import WEBGPU
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, once, shape_of
 from pytest_edgeconform.rewrites.ranges import centred_groups
 
 

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU, WEBGPU
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, WEBGPU
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
 #: By name, since the op exists only once a quantizer has been imported.

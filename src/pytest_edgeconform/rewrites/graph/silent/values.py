@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need
+from pytest_edgeconform.rewrites.graph.changes import by_op, once
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import WEBGPU
+from pytest_edgeconform.rewrites.graph.nodes import is_call
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import WEBGPU
-from pytest_edgeconform.rewrites.graph.silent.wiring import is_call, once
 from pytest_edgeconform.rewrites.ranges import below_zero, signed_power
 
 

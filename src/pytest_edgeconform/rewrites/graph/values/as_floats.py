@@ -9,15 +9,8 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, dtypes_at, is_pointwise, packet_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
-    INTEGERS,
-    WHOLE_FLOATS,
-    dtype_of,
-    dtypes_at,
-    is_pointwise,
-    packet_of,
-)
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.graph.values import float_forms as forms
 from pytest_edgeconform.rewrites.graph.values import whole
@@ -27,6 +20,7 @@ from pytest_edgeconform.rewrites.graph.values.stand_ins import (
     move,
     source_of,
 )
+from pytest_edgeconform.rewrites.integers import INTEGERS, WHOLE_FLOATS
 
 #: A function of a call's arguments, or ``None`` where the call is to stay as it is.
 type Form = Callable[..., Any] | None
@@ -140,8 +134,7 @@ def _in_floats(node: fx.Node, form: Callable[..., Any], *args: Any, **kwargs: An
 
 
 def _too_large(value: Any) -> bool:
-    whole_numbers = is_constant(value) and value.dtype in INTEGERS
-    return whole_numbers and bool((value.double().abs() >= WHOLE_FLOATS).any())
+    return is_constant(value) and value.dtype in INTEGERS and whole.too_large(value)
 
 
 def movable(graph: Graph, node: fx.Node, dtypes: Collection[torch.dtype]) -> bool:

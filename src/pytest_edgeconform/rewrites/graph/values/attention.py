@@ -10,20 +10,15 @@ import torch
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.attention import attention_scores, hiding, repeat_heads
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU, ONNX_GPU, WEBGPU, When, any_call
+from pytest_edgeconform.rewrites.graph.nodes import arguments, dtype_of, is_fixed, varying
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
-    INTEGERS,
-    LITERT_GPU,
-    ONNX_GPU,
-    WEBGPU,
-    any_call,
-    dtype_of,
-    is_fixed,
-)
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.graph.values.hidden import FIRST, is_given_mask, lowest, makings
+from pytest_edgeconform.rewrites.integers import INTEGERS
 
 _ATTENTION = aten.scaled_dot_product_attention.default
 
@@ -65,7 +60,7 @@ def _attend(
 
 
 def _mask(node: fx.Node) -> Any:
-    return node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+    return arguments(node)["attn_mask"]
 
 
 def _narrowest(graph: Graph, mask: fx.Node) -> fx.Node:
@@ -122,9 +117,9 @@ def _is_learned(graph: Graph, mask: fx.Node) -> bool:
     return False
 
 
-def _any_mask(test: Callable[[Graph, fx.Node], bool]) -> Callable[[Graph], bool]:
+def _any_mask(test: Callable[[Graph, fx.Node], bool]) -> When:
     def when(graph: Graph) -> bool:
-        masks = (_mask(node) for node in graph.calls(_ATTENTION) if not graph.is_constant(node))
+        masks = map(_mask, varying(graph, _ATTENTION))
         return any(test(graph, mask) for mask in {*masks} - {None})
 
     return when

@@ -9,17 +9,17 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
+from pytest_edgeconform.rewrites.graph.needs import (
     EXECUTORCH_CPU,
-    INTEGERS,
     LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
-    dtypes_at,
-    packet_of,
+    When,
 )
+from pytest_edgeconform.rewrites.graph.nodes import dtypes_at, packet_of
+from pytest_edgeconform.rewrites.graph.normal import aten
+from pytest_edgeconform.rewrites.integers import INTEGERS
 
 #: A constant of up to this many bytes is stored, however little it is made from.
 _SMALL = 1 << 22
@@ -97,7 +97,7 @@ def _unfit_for_litert(node: fx.Node) -> bool:
     return bool(_LEFT_BY_LITERT.search(getattr(op, "__name__", "")))
 
 
-def _any_constant(test: Callable[[fx.Node], bool]) -> Callable[[Graph], bool]:
+def _any_constant(test: Callable[[fx.Node], bool]) -> When:
     return lambda graph: any(map(test, _constant_calls(graph)))
 
 

@@ -8,8 +8,8 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import EXECUTORCH_CPU, WEBGPU
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import EXECUTORCH_CPU, WEBGPU
 
 _WHY = "ExecuTorch cannot load a file whose only constants outside a delegate are empty"
 

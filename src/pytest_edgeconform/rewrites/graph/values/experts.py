@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.operands import CPUS, GPUS, is_fixed
+from pytest_edgeconform.rewrites.graph.needs import CPUS, GPUS
+from pytest_edgeconform.rewrites.graph.nodes import is_fixed
 from pytest_edgeconform.rewrites.graph.values import whole
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_edgeconform.rewrites.graph.nodes import is_fixed
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import is_fixed
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.tensors import larger
 from pytest_edgeconform.rewrites.graph.values import whole
 
 type Forms = dict[Any, Callable[..., Any]]
@@ -115,7 +116,7 @@ INTEGER: Forms = {
     aten.fmod: lambda a, b: a - whole.truncated_quotient(a, b) * b,
     aten.pow: _power,
     aten.sign: whole.sign,
-    aten.maximum: whole.larger,
+    aten.maximum: larger,
     aten.bitwise_not: lambda x: -x - 1.0,
     aten.argmax: _argmax,
     aten.argmin: lambda x, *args, **kwargs: _argmax(-x, *args, **kwargs),

@@ -11,18 +11,18 @@ from torch.nn import functional
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
+from pytest_edgeconform.rewrites.graph.needs import (
     LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
-    WHOLE_FLOATS,
+    When,
     any_call,
-    dtype_of,
-    is_fixed,
 )
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, is_fixed, varying
+from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 from pytest_edgeconform.rewrites.graph.values import whole
 from pytest_edgeconform.rewrites.graph.values.picking import (
     NoForm,
@@ -31,9 +31,9 @@ from pytest_edgeconform.rewrites.graph.values.picking import (
     arranged,
     index_coordinates,
     select,
-    shaped,
     take,
 )
+from pytest_edgeconform.rewrites.integers import WHOLE_FLOATS
 
 _GATHERS = (
     aten.index.Tensor,
@@ -48,7 +48,7 @@ LARGEST_ONE_HOT = 2**25
 def _in_floats(x: Tensor) -> Tensor:
     if x.is_floating_point():
         return x
-    if x.is_complex() or (is_constant(x) and bool((x.double().abs() >= WHOLE_FLOATS).any())):
+    if x.is_complex() or (is_constant(x) and whole.too_large(x)):
         raise NoForm
     return x.float()
 
@@ -57,13 +57,13 @@ def _by_lookup(x: Tensor, sizes: Sequence[int], index: Tensor) -> Tensor:
     batch, before, choices, after = sizes
     table = _in_floats(x)
     if before > 1:
-        table = arranged(shaped(table, *sizes), (0, 2, 1, 3))
+        table = arranged(reshaped(table, *sizes), (0, 2, 1, 3))
     if batch > 1:
         if not is_constant(index) and batch * choices > WHOLE_FLOATS:
             raise NoForm
         starts = along(batch, 2, 0) * choices
         index = index + starts if is_constant(index) else index.float() + starts.float()
-    rows = functional.embedding(index.int(), shaped(table, batch * choices, before * after))
+    rows = functional.embedding(index.int(), reshaped(table, batch * choices, before * after))
     return _in_order(rows, sizes)
 
 
@@ -81,14 +81,14 @@ def _by_product(x: Tensor, sizes: Sequence[int], index: Tensor) -> Tensor:
         raise NoForm
     table = _in_floats(x)
     if not is_constant(index):
-        rows = arranged(shaped(table, *sizes), (0, 2, 1, 3)) if before > 1 else table
+        rows = arranged(reshaped(table, *sizes), (0, 2, 1, 3)) if before > 1 else table
         hits = whole.one_hot(index.float().reshape(batch, picks, 1), choices).to(table.dtype)
-        return _in_order(hits @ shaped(rows, batch, choices, before * after), sizes)
+        return _in_order(hits @ reshaped(rows, batch, choices, before * after), sizes)
     # The accelerator takes a constant only on the right.
     if after > 1:
-        table = arranged(shaped(table, *sizes), (0, 1, 3, 2))
+        table = arranged(reshaped(table, *sizes), (0, 1, 3, 2))
     hits = whole.one_hot(index.float().reshape(batch, 1, picks), choices, 1).to(table.dtype)
-    picked = shaped(table, batch, before * after, choices) @ hits
+    picked = reshaped(table, batch, before * after, choices) @ hits
     if after > 1:
         picked = arranged(picked.reshape(batch, before, after, picks), (0, 1, 3, 2))
     return picked
@@ -126,7 +126,7 @@ def _gathered(node: fx.Node, pick: Pick | None, x: Tensor, *args: Any, **_: Any)
         elif node.target is aten.embedding.default:
             result = select(x, 0, args[0], noting)
         else:
-            result = shaped(select(x, args[0], args[1], noting), *shape)
+            result = reshaped(select(x, args[0], args[1], noting), *shape)
     except NoForm:
         return NotImplemented
     return result.to(x.dtype) if picked or pick is None else NotImplemented
@@ -163,12 +163,12 @@ def _unfit_for_onnx(node: fx.Node) -> bool:
     return node.target in (aten.index.Tensor, aten.diagonal.default)
 
 
-def _needed(pick: Pick | None, unfit: Callable[[fx.Node], bool]) -> Callable[[Graph], bool]:
+def _needed(pick: Pick | None, unfit: Callable[[fx.Node], bool]) -> When:
     """A ``when``: the rewrite removes a call that the backend cannot take."""
 
     def when(graph: Graph) -> bool:
         def faults(graph: Graph) -> int:
-            return sum(not graph.is_constant(n) and unfit(n) for n in graph.calls(*_GATHERS))
+            return sum(map(unfit, varying(graph, *_GATHERS)))
 
         if not any_call(unfit, *_GATHERS)(graph):
             return False

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.nodes import is_pointwise, packet_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import is_pointwise, packet_of
 from pytest_edgeconform.rewrites.graph.values.float_forms import MOVES
 
 #: LiteRT's GPU gives NaN for a softmax over a line that starts with this many entries of -inf.

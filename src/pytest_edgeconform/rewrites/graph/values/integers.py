@@ -1,6 +1,6 @@
 """The rewrites of booleans and integers, and which of their ops each GPU runtime lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 import torch
@@ -8,24 +8,18 @@ from torch import fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LACKING, LITERT_GPU, ONNX_GPU, WEBGPU
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, dtypes_at, packet_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
-    INTEGERS,
-    LACKING,
-    LITERT_GPU,
-    ONNX_GPU,
-    WEBGPU,
-    dtype_of,
-    dtypes_at,
-    packet_of,
-)
 from pytest_edgeconform.rewrites.graph.values.as_floats import (
+    Form,
     integer_form,
     mask_form,
     movable,
     to_floats,
 )
 from pytest_edgeconform.rewrites.graph.values.float_forms import COMPARISONS, MOVES, RESHAPES, TESTS
+from pytest_edgeconform.rewrites.integers import INTEGERS
 
 type Test = Callable[[fx.Node], bool]
 
@@ -75,12 +69,23 @@ def _onnx_takes_mask(also: set[object], node: fx.Node) -> bool:
     return op in {aten._to_copy, aten.where, *_NOT, *(RESHAPES - {aten.squeeze}), *also}
 
 
-def _mask_need(backends: tuple[str, ...], why: str, takes: Test, *rules: str) -> Need:
+def _need(
+    dtypes: Collection[torch.dtype],
+    form_of: Callable[[fx.Node], Form],
+    backends: tuple[str, ...],
+    why: str,
+    takes: Test,
+    *rules: str,
+) -> Need:
     def when(graph: Graph) -> bool:
-        calls = (node for node in graph.calls() if movable(graph, node, [torch.bool]))
-        return any(mask_form(node) and not takes(node) for node in calls)
+        calls = (node for node in graph.calls() if movable(graph, node, dtypes))
+        return any(form_of(node) and not takes(node) for node in calls)
 
     return Need(backends, why, (*rules, *LACKING), when)
+
+
+_mask_need = partial(_need, [torch.bool], mask_form)
+_integer_need = partial(_need, INTEGERS, integer_form)
 
 
 masks_as_floats = GraphRewrite(
@@ -139,14 +144,6 @@ def _onnx_takes_integers(node: fx.Node) -> bool:
     usual = {aten.add, aten.sub, aten.mul, aten.where, aten.cumsum, aten.clamp, *COMPARISONS}
     usual |= {aten.permute, aten.cat, aten.select, aten.repeat, *RESHAPES}
     return torch.int64 not in dtypes_at(node) and (op in usual or dtype_of(node) == torch.float32)
-
-
-def _integer_need(backends: tuple[str, ...], why: str, takes: Test, *rules: str) -> Need:
-    def when(graph: Graph) -> bool:
-        calls = (node for node in graph.calls() if movable(graph, node, INTEGERS))
-        return any(integer_form(node) and not takes(node) for node in calls)
-
-    return Need(backends, why, (*rules, *LACKING), when)
 
 
 integer_math_as_floats = GraphRewrite(

@@ -9,14 +9,9 @@ from torch.utils._pytree import tree_leaves
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU, ONNX_GPU
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, dtypes_at, packet_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
-    LITERT_GPU,
-    ONNX_GPU,
-    dtype_of,
-    dtypes_at,
-    packet_of,
-)
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 from pytest_edgeconform.rewrites.graph.values.stand_ins import (
     cast_all,
@@ -24,6 +19,7 @@ from pytest_edgeconform.rewrites.graph.values.stand_ins import (
     move,
     source_of,
 )
+from pytest_edgeconform.rewrites.integers import INTEGERS
 
 _SEEN = "edgeconform_narrowed"
 _LIMIT = 2**31
@@ -73,7 +69,7 @@ def _narrow(graph: Graph) -> int:
 
 
 def _is_integer_end(node: fx.Node) -> bool:
-    return dtype_of(node) in (torch.int32, torch.int64)
+    return dtype_of(node) in INTEGERS
 
 
 def _has_wide_end(graph: Graph) -> bool:

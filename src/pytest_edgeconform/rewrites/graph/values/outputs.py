@@ -8,8 +8,10 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU, WEBGPU
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of
 from pytest_edgeconform.rewrites.graph.normal import COPIES, aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, WEBGPU, dtype_of
+from pytest_edgeconform.rewrites.graph.tensors import anew, as_type
 from pytest_edgeconform.rewrites.graph.values.stand_ins import source_of
 
 #: A converter drops these where they keep the shape.
@@ -39,21 +41,11 @@ def _borrowed(graph: Graph) -> Iterator[tuple[int, fx.Node]]:
             seen.add(origin)
 
 
-def anew(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """A copy that no converter sees through."""
-    value = x if x.is_floating_point() else x.float()
-    return _as_type(value.relu() - value.neg().relu(), dtype)
-
-
 def _tied(constant: Tensor, dtype: torch.dtype, data: Tensor) -> Tensor:
     """The constant plus a zero that is computed from ``data``."""
     first = data.reshape(1, 1, 1, -1)[..., :1].float()
     total = constant.float().reshape(1, 1, 1, -1) + first.abs().neg().relu()
-    return _as_type(total.reshape(constant.shape), dtype)
-
-
-def _as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return x > 0.5 if dtype == torch.bool else x.to(dtype)
+    return as_type(total.reshape(constant.shape), dtype)
 
 
 def _separate(graph: Graph) -> int:

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph.operands import WHOLE_FLOATS
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 from pytest_edgeconform.rewrites.graph.values import whole
+from pytest_edgeconform.rewrites.integers import WHOLE_FLOATS
 
 #: ``pick(x, sizes, index)``, where ``x`` holds a table of those four sizes in any shape. The
 #: result may have any shape too.
@@ -47,7 +48,9 @@ def index_coordinates(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tenso
         if axis in given:
             index = from_the_front(given[axis], size)
             lead = [1] * (start + rank - index.dim())
-            coordinates.append(shaped(index, *lead, *index.shape, *[1] * (len(whole_axes) - start)))
+            coordinates.append(
+                reshaped(index, *lead, *index.shape, *[1] * (len(whole_axes) - start))
+            )
         else:
             place = whole_axes.index(axis)
             coordinates.append(along(size, rank + len(whole_axes), place + rank * (place >= start)))
@@ -64,11 +67,6 @@ def from_the_front(index: Tensor, size: int) -> Tensor:
     return places + whole.positive(-places) * float(size)
 
 
-def shaped(x: Tensor, *shape: int) -> Tensor:
-    """``reshape``, with no op where nothing changes."""
-    return x if x.shape == shape else x.reshape(shape)
-
-
 def arranged(x: Tensor, order: Sequence[int]) -> Tensor:
     """The elements of ``x.permute(order)`` in any shape, with no op where none moves."""
     long = [axis for axis in order if x.shape[axis] > 1]
@@ -76,7 +74,7 @@ def arranged(x: Tensor, order: Sequence[int]) -> Tensor:
         return x
     if x.dim() <= 4:
         return x.permute(*order)
-    squeezed = shaped(x, *(x.shape[axis] for axis in sorted(long)))
+    squeezed = reshaped(x, *(x.shape[axis] for axis in sorted(long)))
     return squeezed.permute([sorted(long).index(axis) for axis in long])
 
 
@@ -118,8 +116,8 @@ def select(x: Tensor, dim: int, index: Tensor, pick: Pick) -> Tensor:
     dim %= x.dim()
     before, after = x.shape[:dim], x.shape[dim + 1 :]
     sizes = 1, math.prod(before), x.shape[dim], math.prod(after)
-    picked = _sliced_or(pick, x, sizes, shaped(index, 1, index.numel()))
-    return shaped(picked, *before, *index.shape, *after)
+    picked = _sliced_or(pick, x, sizes, reshaped(index, 1, index.numel()))
+    return reshaped(picked, *before, *index.shape, *after)
 
 
 def _are_apart(coordinates: dict[int, Tensor]) -> bool:
@@ -147,14 +145,16 @@ def _take_chosen(
     )
     for axis, place in kept.items():
         shape[place] = x.shape[axis]
-    picked = _sliced_or(pick, table, sizes, shaped(index, sizes[0], flat_shape.numel() // sizes[0]))
+    picked = _sliced_or(
+        pick, table, sizes, reshaped(index, sizes[0], flat_shape.numel() // sizes[0])
+    )
 
     picks = sorted(varying - {*lead})
     places = [*lead, *(kept[axis] for axis in before), *picks, *(kept[axis] for axis in after)]
     if places != sorted(places):
-        picked = shaped(picked, *(shape[place] for place in places))
+        picked = reshaped(picked, *(shape[place] for place in places))
         picked = picked.permute([places.index(place) for place in sorted(places)])
-    return shaped(picked, *shape)
+    return reshaped(picked, *shape)
 
 
 def flat_index(x: Tensor, chosen: dict[int, Tensor], rank: int) -> Tensor:

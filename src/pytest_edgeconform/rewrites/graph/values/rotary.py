@@ -5,8 +5,8 @@ from torch import Tensor, fx
 
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import EXECUTORCH_CPU, LITERT_GPU, WEBGPU
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import EXECUTORCH_CPU, LITERT_GPU, WEBGPU
 
 
 def _parts(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
-from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
+from pytest_edgeconform.rewrites.graph.needs import (
     EXECUTORCH_CPU,
     GPUS,
     LITERT_GPU,
     WEBGPU,
     any_call,
-    is_fixed,
 )
+from pytest_edgeconform.rewrites.graph.nodes import is_fixed, uses_later_results
+from pytest_edgeconform.rewrites.graph.normal import aten
 
 #: A longer row is summed in blocks of this many, which bounds the work for each element.
 _BLOCK = 64
@@ -92,7 +93,7 @@ def _scanned(node: fx.Node, x: Tensor, dim: int, **_: Any) -> Any:
     if node.target is aten.cumprod.default:
         return _doubling(torch.mul, x.to(node.meta["val"].dtype), dim)
     # The second result has the place of each extreme.
-    if any(user.users and user.args[1] for user in node.users):
+    if uses_later_results(node):
         return NotImplemented
     return [_doubling(_SCANS[node.target], x, dim)]
 

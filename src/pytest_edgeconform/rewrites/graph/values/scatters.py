@@ -9,31 +9,25 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.needs import LACKING, LITERT_GPU, ONNX_GPU, WEBGPU, any_call
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, is_fixed, packet_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
-    LACKING,
-    LITERT_GPU,
-    ONNX_GPU,
-    WEBGPU,
-    WHOLE_FLOATS,
-    any_call,
-    dtype_of,
-    is_fixed,
-    packet_of,
-)
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
+from pytest_edgeconform.rewrites.graph.tensors import reshaped
 from pytest_edgeconform.rewrites.graph.values import whole
 from pytest_edgeconform.rewrites.graph.values.gathers import LARGEST_ONE_HOT
-from pytest_edgeconform.rewrites.graph.values.picking import flat_index, from_the_front, shaped
+from pytest_edgeconform.rewrites.graph.values.picking import flat_index, from_the_front
+from pytest_edgeconform.rewrites.integers import WHOLE_FLOATS
 
 
 def _filling(value: Tensor, like: Tensor, shape: Sequence[int]) -> Tensor:
     """``value`` as it is assigned to a part of ``like`` of that shape."""
     value = value.to(like.dtype)
     value = (
-        shaped(value, *([1] * len(shape) + list(value.shape))[-len(shape) :]) if shape else value
+        reshaped(value, *([1] * len(shape) + list(value.shape))[-len(shape) :]) if shape else value
     )
     return value if value.shape == tuple(shape) else value.expand(*shape)
 
@@ -195,9 +189,9 @@ def _unfit_for_onnx(graph: Graph) -> bool:
     """The exporter works on computed indices in int64."""
 
     def unfit(node: fx.Node) -> bool:
-        varying = (each for each in node.all_input_nodes if not graph.is_constant(each))
+        operands = (each for each in node.all_input_nodes if not graph.is_constant(each))
         indexed = packet_of(node) in (aten.index_put, aten.masked_scatter) and any(
-            dtype_of(each) != torch.float32 for each in varying
+            dtype_of(each) != torch.float32 for each in operands
         )
         # The GPU's kernel needs as many values as indices.
         scatters = node.target in (aten.scatter.src, aten.scatter_add.default)

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
+from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU
+from pytest_edgeconform.rewrites.graph.nodes import is_fixed
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import LITERT_GPU, is_fixed
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
 

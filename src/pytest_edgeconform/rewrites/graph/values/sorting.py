@@ -5,18 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase, by_op
-from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import (
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
+from pytest_edgeconform.rewrites.graph.changes import by_op
+from pytest_edgeconform.rewrites.graph.needs import (
     EXECUTORCH_CPU,
     LACKING,
     LITERT_GPU,
     ONNX_GPU,
     WEBGPU,
     any_call,
-    dtype_of,
-    is_fixed,
+    calling,
 )
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, is_fixed
+from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.values import whole
 
 #: The most pairs of elements that are compared at once.
@@ -111,14 +112,12 @@ explicit_sorting = GraphRewrite(
     by_op(_FORMS | _SEARCHES),
     needs=[
         Need(WEBGPU, "the runtime cannot sort or search", LACKING),
-        Need(
-            EXECUTORCH_CPU, "there is no kernel for sort", LACKING, any_call(bool, aten.sort), "1.7"
-        ),
+        Need(EXECUTORCH_CPU, "there is no kernel for sort", LACKING, calling(aten.sort), "1.7"),
         Need(
             (*EXECUTORCH_CPU, *ONNX_GPU),
             "the runtime cannot search among sorted values",
             LACKING,
-            any_call(bool, *_SEARCHES),
+            calling(*_SEARCHES),
         ),
         Need((*LITERT_GPU, "litert-cpu"), "the converter sorts with an op that has no kernel"),
         Need(

@@ -12,8 +12,9 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_edgeconform.rewrites.graph.graph import Graph
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import dtype_of
+from pytest_edgeconform.rewrites.graph.tensors import as_type
 
 _MARK = "edgeconform_stand_in"
 
@@ -47,7 +48,7 @@ def move(
     def restored(result: fx.Node, old: Tensor) -> fx.Node:
         if dtype_of(result) == old.dtype:
             return result
-        cast: fx.Node = graph.emit(node, _as_type, result, old.dtype)
+        cast: fx.Node = graph.emit(node, as_type, result, old.dtype)
         if cast.op == "call_function" and not old.is_floating_point():
             cast.meta[_MARK] = True
         return cast
@@ -55,11 +56,6 @@ def move(
     results = list(map(restored, tree_leaves(new), tree_leaves(node.meta["val"]), strict=True))
     graph.substitute(node, results[0] if isinstance(new, fx.Node) else results)
     return True
-
-
-def _as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
-    # The WebGPU runtime has no cast to bool.
-    return x > 0.5 if dtype == torch.bool else x.to(dtype)
 
 
 def cast_all(values: Any, old: Collection[torch.dtype], new: torch.dtype) -> Any:

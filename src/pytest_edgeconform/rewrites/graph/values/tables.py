@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, by_op
+from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need
+from pytest_edgeconform.rewrites.graph.changes import by_op
+from pytest_edgeconform.rewrites.graph.needs import GPUS
 from pytest_edgeconform.rewrites.graph.normal import aten
-from pytest_edgeconform.rewrites.graph.operands import GPUS
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
 
 #: The largest buffer that every WebGPU adapter binds, in bytes.

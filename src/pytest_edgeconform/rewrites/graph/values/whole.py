@@ -8,6 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_edgeconform.rewrites.integers import WHOLE_FLOATS
+
+
+def too_large(constant: Tensor) -> bool:
+    """Whether float32 may not hold one of these integers."""
+    return bool((constant.double().abs() >= WHOLE_FLOATS).any())
+
 
 def negation(x: Tensor) -> Tensor:
     """1 where ``x`` is 0, and 0 where it is 1."""
@@ -32,11 +39,6 @@ def zero(x: Tensor) -> Tensor:
 def sign(x: Tensor) -> Tensor:
     """-1, 0 or 1."""
     return positive(x) - positive(-x)
-
-
-def larger(a: Tensor, b: Tensor) -> Tensor:
-    """The elementwise maximum."""
-    return -torch.minimum(-a, -b)
 
 
 def floor_quotient(a: Tensor, divisor: Tensor | float) -> Tensor:
