@@ -131,6 +131,20 @@ def test_constants_are_stored_unless_that_makes_the_file_much_larger():
     assert [each.shape for each in program.state_dict.values()] == [(2048,)]
 
 
+@pytest.mark.parametrize("dropout", [0.0, 0.5])
+def test_attention_on_constants_is_stored_unless_it_has_dropout(dropout):
+    queries, backend = cases.TABLE.reshape(1, 5, 8, 8), backends.get("litert-gpu")
+
+    def model(x):
+        return x + nn.functional.scaled_dot_product_attention(*[queries] * 3, dropout_p=dropout)
+
+    graph = rewrites.Graph(exported(model, torch.ones(1, 5, 8, 8)))
+    planned = [cure.rewrite for cure in library.plan(graph, backend, backend.settings({}))]
+    assert (rewrites.store_constants in planned) == (not dropout)
+    if not dropout:
+        assert op_names(assert_exact(planned, model, torch.ones(1, 5, 8, 8))) == ["add"]
+
+
 def test_a_split_table_is_still_stored_once_for_the_layer_that_is_tied_to_it(monkeypatch):
     monkeypatch.setattr(tables, "_BUFFER", 8000)
     model = nn.Sequential(nn.Embedding(100, 22), nn.Linear(22, 100)).eval()

@@ -97,9 +97,8 @@ class Graph:
     def _never_varies(self, node: fx.Node) -> bool:
         if node.op == "placeholder":
             return node.name in self._held and self._specs[node.name].target not in self._state
-        random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         operands = (self._constant[operand] for operand in node.all_input_nodes)
-        return node.op == "call_function" and not random and all(operands)
+        return node.op == "call_function" and all(operands) and not _is_random(node)
 
     def value(self, node: fx.Node) -> Any:
         """The real value of a constant node. It may be a weight itself, so do not write to it."""
@@ -237,6 +236,18 @@ class Graph:
             example_inputs=old.example_inputs,
             constants={name: value for name, value in held.items() if name in old.constants},
         )
+
+
+def _is_random(node: fx.Node) -> bool:
+    """Torch also tags attention and recurrent layers as random, for a dropout that may be off."""
+    op: Any = node.target
+    if torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()):
+        return False
+    return not any(
+        (node.args[i] if i < len(node.args) else node.kwargs.get(one.name, one.default_value)) == 0
+        for i, one in enumerate(op._schema.arguments)
+        if one.name in ("dropout_p", "dropout", "train", "training")
+    )
 
 
 def _form(value: Any) -> str:

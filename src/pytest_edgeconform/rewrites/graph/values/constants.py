@@ -34,7 +34,8 @@ _ON_WEBGPU = _MOVES | {
 _WITHOUT_KERNEL = {aten.polar, aten.complex, aten.bucketize, aten.searchsorted, aten.scatter_reduce}
 #: The names of the ops on constants that LiteRT's converter does not compute.
 _LEFT_BY_LITERT = re.compile(
-    "upsample|convolution|grid_sampler|pool|_norm|softmax|attention|^(arg.*|any|gelu|repeat|topk|sort)$"
+    "upsample|convolution|grid_sampler|pool|_norm|softmax|attention|"
+    "^(arg.*|any|gelu|repeat|topk|sort|gru|lstm|rnn_.*)$"
 )
 
 
