@@ -17,6 +17,7 @@ ROW, PLANE, ONE, VIEW = noise(1, 6), noise(2, 4), noise(1), noise(3, 8)[1]
 POWERS = torch.tensor([3.0, 2, 0, 1])
 EIGHT, SQUARE, SHIFT = noise(8, 4, 3, 3), noise(32, 32) / 6, noise(32)
 LINE, CHANNELS_LAST = noise(4, 4, 3), KERNEL.contiguous(memory_format=LAST)
+COLUMN, FIVE = SCALE[:, None].clone(), VECTOR[:5].clone()
 JSEP = {"version": "1.31", "build": "jsep"}
 
 
@@ -61,6 +62,14 @@ def regrouped(rule, model, *inputs):
     return litert(rule, "regroup_convolutions", model, *inputs)
 
 
+#: Between the tensor and its constant stands an op that the converter drops or moves.
+BEHIND_MOVES = {
+    "slice-of-everything": lambda x: dense(x).cos().narrow(2, 0, 8) * SCALE,
+    "join-of-one": lambda x: torch.cat([dense(x * 2).tanh()]).expand(1, 5, 8) * SCALE,
+    "transposed-rows": lambda x: dense(x * 3).mT.tanh() + COLUMN,
+    "transposed-batch": lambda x: x[0].sin().t() * FIVE,
+    "batch-second": lambda x: dense(x.sin().reshape(5, 1, 6)).transpose(0, 1) * SCALE,
+}
 FAULTS = {
     "layer-scale": aligned(lambda x: dense(x).tanh() * SCALE + ROWS, X),
     "position-embedding": aligned(lambda x: dense(x).tanh() * 2 + ROWS, X),
@@ -69,6 +78,7 @@ FAULTS = {
         lambda q: f.scaled_dot_product_attention(q, q.sin(), q.cos(), BIAS), HEADS
     ),
     "constant-with-a-batch": aligned(lambda x: (x[0] * TABLE, STACK - x.sin()), X),
+    "constant-behind-moves": aligned(lambda x: [move(x) for move in BEHIND_MOVES.values()], X),
     "narrow-groups": regrouped("conv-groups", lambda x: f.conv2d(x, NARROW, groups=2), IMAGE),
     "many-groups": regrouped(
         "conv-groups", lambda x: f.conv2d(x, MANY, groups=12), noise(1, 24, 4, 4)

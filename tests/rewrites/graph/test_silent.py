@@ -52,6 +52,16 @@ def test_a_second_form_of_a_fault_is_predicted_and_cured(name):
     assert_exact([getattr(rewrites, fault.by)], fault.model, *fault.inputs)
 
 
+@pytest.mark.parametrize("model", silent.BEHIND_MOVES.values(), ids=silent.BEHIND_MOVES)
+def test_a_constant_is_aligned_behind_what_the_converter_drops_or_moves(model):
+    assert "align_constant_operands" in planned(model, (X,), "litert-gpu")
+    assert_exact([rewrites.align_constant_operands], model, X)
+
+
+def test_a_bias_that_is_fused_across_a_transpose_is_left():
+    assert not planned(lambda x: dense(x).mT + silent.COLUMN, (X,), "litert-gpu")
+
+
 def healthy(x, image):
     rows = f.layer_norm(f.gelu(dense(x)) * SCALE + ROWS, [8], SCALE, B)
     maps = f.max_pool2d(f.conv2d(image, KERNEL).relu(), 2, padding=1)

@@ -1,6 +1,6 @@
 """Questions about a node, its tensors and its neighbours, which many rewrites ask."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import SymInt, Tensor, fx
@@ -32,6 +32,15 @@ def is_pointwise(node: fx.Node) -> bool:
 def is_reshape(node: object) -> bool:
     """Whether it gives its operand's elements, in their order, another shape."""
     return is_call(node, *RESHAPING)
+
+
+def keeps_order(node: fx.Node) -> bool:
+    """Whether it is a reshape, or a transpose that moves only dimensions of 1."""
+    if not is_call(node, aten.permute):
+        return is_reshape(node)
+    shape, order = shape_of(node.args[0]), cast("list[int]", node.args[1])
+    long = [axis % len(shape) for axis in order if shape[axis] > 1]
+    return long == sorted(long)
 
 
 def unreshaped(node: fx.Node) -> fx.Node:

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -15,8 +15,7 @@ from pytest_edgeconform.rewrites.graph.layers.axes import permuted, rearranged
 from pytest_edgeconform.rewrites.graph.needs import on_litert_gpu
 from pytest_edgeconform.rewrites.graph.nodes import (
     fixed_and_filled,
-    is_call,
-    is_reshape,
+    keeps_order,
     shape_of,
     varying,
 )
@@ -86,14 +85,6 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     return product if bias is None else product + bias
 
 
-def _keeps_order(node: fx.Node) -> bool:
-    if not is_call(node, aten.permute):
-        return is_reshape(node)
-    shape, order = shape_of(node.args[0]), cast("list[int]", node.args[1])
-    long = [axis % len(shape) for axis in order if shape[axis] > 1]
-    return long == sorted(long)
-
-
 def _is_refolded(node: fx.Node) -> bool:
     """Whether the converter makes it a product of a batch of matrices with a single one.
 
@@ -103,10 +94,10 @@ def _is_refolded(node: fx.Node) -> bool:
     if len(shape_of(right)) < 2 or math.prod(shape_of(right)[:-2]) > 1:
         return False
     before, after = [left], [node]
-    while _keeps_order(before[-1]):
+    while keeps_order(before[-1]):
         before.append(before[-1].all_input_nodes[0])
     for one in after:
-        after.extend(filter(_keeps_order, one.users))
+        after.extend(filter(keeps_order, one.users))
     rows = {shape_of(one)[:-1] for one in before} & {shape_of(one)[:-1] for one in after}
     return any(math.prod(shape[:-1]) > 1 for shape in rows)
 

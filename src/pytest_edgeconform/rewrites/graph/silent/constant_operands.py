@@ -21,9 +21,8 @@ from pytest_edgeconform.rewrites.graph.nodes import (
     is_call,
     is_fixed,
     is_pointwise,
-    is_reshape,
+    keeps_order,
     shape_of,
-    unreshaped,
 )
 from pytest_edgeconform.rewrites.graph.normal import aten
 from pytest_edgeconform.rewrites.graph.recorder import is_constant
@@ -48,20 +47,45 @@ def _rows(node: fx.Node) -> list[int]:
     return _long((math.prod(shape[:-kept]), *shape[-kept:]))
 
 
+def _only_reshapes(node: fx.Node) -> bool:
+    """Whether the converter makes it a reshape, or drops it, like a slice of everything."""
+    if is_call(node, aten.slice, aten.expand, aten.repeat, aten.cat):
+        before = shape_of(node.all_input_nodes[0])
+        return is_fixed(*before) and before == shape_of(node)
+    return keeps_order(node)
+
+
+def _is_transpose(node: fx.Node) -> bool:
+    """The converter moves arithmetic with a constant to before such a node."""
+    return is_call(node, aten.permute) and not keeps_order(node)
+
+
+def _before_transposes(value: fx.Node, constant: Tensor) -> tuple[fx.Node, Tensor]:
+    """Both operands of an op, once the converter has moved it."""
+    while _is_transpose(value) and len(value.users) == 1 and constant.dim() <= len(shape_of(value)):
+        order: Any = value.args[1]
+        constant = constant[(None,) * (len(order) - constant.dim())]
+        value, constant = value.all_input_nodes[0], constant.movedim([*range(len(order))], order)
+    return value, constant
+
+
 def _loses_ones(graph: Graph, node: fx.Node, likely: bool) -> bool:
     """Whether the converter may compute this tensor without its leading dimension of 1.
 
     ``likely`` leaves out the cases in which it has not been seen to.
     """
-    shape = shape_of(node)
-    if len(shape) < 2 or shape[0] != 1 or _long(shape[:-1]) == []:
-        return False
     if likely and len(node.users) > 1:
         return False
-    root = unreshaped(node)
+    if _is_transpose(node):
+        return _loses_ones(graph, node.all_input_nodes[0], likely)
+    root, shape = node, shape_of(node)
+    if len(shape) < 2 or shape[0] != 1 or _long(shape[:-1]) == []:
+        return False
+    while _only_reshapes(root):
+        root = root.all_input_nodes[0]
     if is_call(root, *_PRODUCTS) and _rows(root) == _long(shape):
         return root is not node or not _keeps_rank(graph, root, likely)
-    if is_reshape(node):
+    if root is not node:
         before = shape_of(root)
         moved = len(before) < len(shape) or before[0] != 1
         return _long(before) == _long(shape) and (moved or _loses_ones(graph, root, likely))
@@ -81,15 +105,23 @@ def _keeps_rank(graph: Graph, product: fx.Node, likely: bool) -> bool:
     return len(shape_of(left)) == len(shape_of(right)) == 3
 
 
-def _is_fused(graph: Graph, node: fx.Node) -> bool:
+def _is_fused(graph: Graph, node: fx.Node, value: fx.Node, constant: Tensor) -> bool:
     """Whether the converter makes the constant a part of the weights or the bias before it."""
-    (value, *others), shapes = computed(graph, node), map(shape_of, node.all_input_nodes)
-    by_channel = any(_long(shape) == [*shape[-1:]] == [shape_of(node)[-1]] for shape in shapes)
-    if others or not by_channel or not is_call(value, *_PRODUCTS) or len(value.users) > 1:
+    by_channel = _long(constant.shape) == [*constant.shape[-1:]] == [*shape_of(value)[-1:]]
+    if not by_channel or not is_call(value, *_PRODUCTS) or len(value.users) > 1:
         return False
     weight, bias = value.args[1], (*value.args, None)[2]
     dense = len(shape_of(weight)) == 2 and weight not in computed(graph, value)
     return dense and (is_call(node, aten.add) or (is_call(node, aten.mul) and bias is None))
+
+
+def _spans_batch(value: fx.Node, constant: Tensor, likely: bool) -> bool:
+    """Whether the constant has a batch of its own, of which the accelerator reads one entry."""
+    shape = shape_of(value)
+    if constant.dim() < len(shape) or len(constant) == 1:
+        return False
+    lacks_batch = constant.dim() < 4 or (1, 1, 1, 1, *shape)[-4] == 1
+    return lacks_batch and (not likely or bool((constant != constant[:1]).any()))
 
 
 def _is_misread(graph: Graph, node: fx.Node, likely: bool) -> bool:
@@ -100,13 +132,13 @@ def _is_misread(graph: Graph, node: fx.Node, likely: bool) -> bool:
     constant = next((one for one in node.all_input_nodes if one is not value), None)
     if constant is None or not _long(shape_of(constant)):
         return False
-    spans_batch = len(shape_of(constant)) == len(result) and shape_of(constant)[0] > 1
-    if spans_batch and (len(result) < 4 or (1, *shape_of(value))[-4:][0] == 1):
-        values = graph.value(constant)
-        return not likely or bool((values != values[:1]).any())
+    written = value, graph.value(constant)
+    moved = _before_transposes(*written)
+    if any(_spans_batch(*pair, likely) for pair in (written, moved)):
+        return True
     if len(shape_of(value)) < len(result) and _long(shape_of(value)[:-1]):
         return True
-    return _loses_ones(graph, value, likely) and not _is_fused(graph, node)
+    return _loses_ones(graph, value, likely) and not _is_fused(graph, node, *moved)
 
 
 def _at_rank_four(op: Any, left: Tensor, right: Tensor, *args: Any, **options: Any) -> Any:
