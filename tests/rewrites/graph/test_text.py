@@ -145,6 +145,19 @@ def test_attention_on_constants_is_stored_unless_it_has_dropout(dropout):
         assert op_names(assert_exact(planned, model, torch.ones(1, 5, 8, 8))) == ["add"]
 
 
+def test_learned_queries_end_up_on_the_right_of_their_product():
+    queries, backend = cases.TABLE.reshape(1, 5, 8, 8), backends.get("litert-gpu")
+
+    def model(x):
+        return nn.functional.scaled_dot_product_attention(queries, x, x.sin())
+
+    graph = rewrites.Graph(exported(model, x := queries.cos()))
+    planned = [cure.rewrite for cure in library.plan(graph, backend, backend.settings({}))]
+    graph = rewrites.Graph(assert_exact(planned, model, x))
+    products = list(graph.calls(torch.ops.aten.bmm, torch.ops.aten.matmul))
+    assert [graph.is_constant(node.args[0]) for node in products] == [False, False]
+
+
 def test_a_split_table_is_still_stored_once_for_the_layer_that_is_tied_to_it(monkeypatch):
     monkeypatch.setattr(tables, "_BUFFER", 8000)
     model = nn.Sequential(nn.Embedding(100, 22), nn.Linear(22, 100)).eval()

@@ -86,6 +86,10 @@ def _shares_heads(node: fx.Node) -> bool:
     return bool(query.shape[:-2] != key.shape[:-2])
 
 
+def _has_constant_queries(graph: Graph) -> bool:
+    return any(graph.is_constant(node.all_input_nodes[0]) for node in varying(graph, _ATTENTION))
+
+
 def _hides_wholly(graph: Graph, mask: fx.Node) -> bool:
     """Whether an input decides a mask that stands for -inf, so that any keys may be hidden."""
     if graph.is_constant(mask):
@@ -146,6 +150,12 @@ attention_as_products = GraphRewrite(
             LITERT_GPU,
             "shared heads are lowered to a broadcast at rank 5, which the GPU lacks",
             when=any_call(_shares_heads, _ATTENTION),
+        ),
+        Need(
+            LITERT_GPU,
+            "learned queries are lowered to a product with a constant first, which the GPU lacks",
+            ["litert.constant-operand"],
+            _has_constant_queries,
         ),
         Need(
             (*LITERT_GPU, "litert-cpu"),
