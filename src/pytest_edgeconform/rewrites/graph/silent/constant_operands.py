@@ -134,7 +134,7 @@ def _is_misread(graph: Graph, node: fx.Node, likely: bool) -> bool:
         return False
     written = value, graph.value(constant)
     moved = _before_transposes(*written)
-    if any(_spans_batch(*pair, likely) for pair in (written, moved)):
+    if _spans_batch(*written, likely) or _spans_batch(*moved, likely):
         return True
     if len(shape_of(value)) < len(result) and _long(shape_of(value)[:-1]):
         return True
