@@ -114,6 +114,13 @@ FAULTS = {
     "softmax-of-a-vector": litert(
         "wrong-axis", "avoid_misread_axes", lambda x: x.softmax(0), B, opens="reshape to rank 4"
     ),
+    "left-padding": litert(
+        "softmax-masked-start",
+        "floor_softmax_scores",
+        lambda x, mask: torch.where(mask > 0, x, -torch.inf).softmax(-1),
+        ROWS,
+        (torch.arange(8.0) - 4).reshape(1, 1, 8),
+    ),
     "appended-value": Fault(
         "litert-web",
         "litert.channels-of-four",

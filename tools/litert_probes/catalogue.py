@@ -5,13 +5,23 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.litert_probes import chains, changes, elementwise, fusions, layers, layout, limits, ranks
+from tools.litert_probes import (
+    chains,
+    changes,
+    elementwise,
+    fusions,
+    layers,
+    layout,
+    limits,
+    masks,
+    ranks,
+)
 from tools.litert_probes.program import Op, Outputs
 
 RECORDS = Path(__file__).parents[2] / "tests/litert/verdicts"
 FAMILIES: dict[str, Callable[[], Iterator[Op | Outputs]]] = {
     f.__name__: f
-    for module in (elementwise, layout, layers, fusions, chains, changes, ranks, limits)
+    for module in (elementwise, layout, layers, fusions, chains, changes, ranks, limits, masks)
     for f in module.FAMILIES
 }
 OK, WRONG, REFUSED = "ok", "wrong", "refused"

@@ -25,6 +25,8 @@ MAX_NESTING, MAX_RANK = 32, 64
 #: An integer constant this small is an axis, a shape or a padding, and is read with the graph.
 _MAX_OPERAND = 16
 _OPERANDS = {"int32": "i", "int64": "q"}
+#: So is a constant of one number, such as a scale, which spares a rule the import of numpy.
+_NUMBERS = _OPERANDS | {"float32": "f", "float16": "e"}
 _NUMBERED = re.compile(r"(?:args|output)((?:_\d{1,9})+)")
 
 
@@ -144,6 +146,8 @@ class _Reader:
             tensor.load = partial(_load, span, dtype, sizes)
             if dtype in _OPERANDS and count <= _MAX_OPERAND:
                 details["values"] = self.file.unpack(span, f"<{count}{_OPERANDS[dtype]}", name)
+            if dtype in _NUMBERS and count == 1:
+                (details["number"],) = self.file.unpack(span, f"<{_NUMBERS[dtype]}", name)
         return tensor
 
     def _node(self, table: Table, id: str, tensors: Sequence[Tensor]) -> Node:

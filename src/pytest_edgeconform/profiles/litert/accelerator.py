@@ -9,7 +9,7 @@ from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.errors import FormatError
 from pytest_edgeconform.formats.graph import Graph, Model, Node
 from pytest_edgeconform.profiles.editions import Edition
-from pytest_edgeconform.profiles.litert import kernels, limits, ops
+from pytest_edgeconform.profiles.litert import kernels, limits, masks, ops
 from pytest_edgeconform.profiles.litert.calls import Call, Wiring
 from pytest_edgeconform.profiles.litert.rules import UNJUDGED, case, published, rule
 from pytest_edgeconform.profiles.rule import Rule
@@ -126,5 +126,6 @@ def _judge(call: Call, precision: str) -> Iterator[Finding]:
     try:
         yield from ops.findings(call)
         yield from limits.findings(call, precision)
+        yield from masks.findings(call, precision)
     except ArithmeticError, FormatError, LookupError, TypeError, ValueError:
         yield UNJUDGED.at(node, "has operands that do not fit it")

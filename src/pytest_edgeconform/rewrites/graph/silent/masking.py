@@ -35,7 +35,9 @@ def _may_start_hidden(graph: Graph, softmax: fx.Node) -> bool:
 def _floored(x: Tensor, dim: int, half_to_float: bool) -> Any:
     if not x.dim() or (isinstance(x.shape[dim], int) and x.shape[dim] <= FIRST):
         return NotImplemented
-    return aten._softmax((x - x.amax(dim, keepdim=True)).clamp(min=_FLOOR), dim, half_to_float)
+    # LiteRT.js takes -inf for the maximum of a line that starts with it.
+    highest = x.clamp(min=torch.finfo(x.dtype).min).amax(dim, keepdim=True)
+    return aten._softmax((x - highest).clamp(min=_FLOOR), dim, half_to_float)
 
 
 def _any_may_start_hidden(graph: Graph) -> bool:
@@ -50,7 +52,7 @@ floor_softmax_scores = GraphRewrite(
     once("floor_softmax_scores", {aten._softmax.default: _floored}),
     needs=[
         Need(LITERT_GPU, _WHY, when=_any_may_start_hidden),
-        Need(LITERT_GPU, _WHY, ["compare.nonfinite"], when=None),
+        Need(LITERT_GPU, _WHY, ["litert.softmax-masked-start", "compare.nonfinite"], when=None),
     ],
     phase=Phase.LAST,
 )
