@@ -60,6 +60,12 @@ def test_a_mask_that_is_finite_or_spares_the_start_or_hides_whole_lines_passes(w
     assert findings(written(softmax(scores))[0], precision="fp32") == []
 
 
+def test_a_mask_that_no_input_decides_is_not_made_up(written):
+    ones = Op("ABS", V(np.ones(KEYS.shape), "float32"))
+    found = findings(written(softmax(masked(ones)))[0], precision="fp32")
+    assert [finding.rule for finding in found] == ["litert.constant-operand"]
+
+
 def test_a_small_mask_is_judged_without_numpy(written):
     model, _, _ = written(softmax(masked(KEYS, -1e4)))
     code = (

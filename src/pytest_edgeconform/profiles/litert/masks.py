@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 from pytest_edgeconform.checks.findings import Finding, Kind
 from pytest_edgeconform.formats.graph import Tensor
-from pytest_edgeconform.profiles.litert.calls import Call
+from pytest_edgeconform.profiles.litert.calls import Call, Wiring
 from pytest_edgeconform.profiles.litert.rules import rule
 
 #: The GPU gives NaN for a line that starts with this many entries of -inf.
@@ -40,6 +40,9 @@ def findings(call: Call, precision: str) -> Iterator[Finding]:
     # Two masks that are finite can add up to -inf.
     if not any(_magnitude(tensor) > largest / 2 for tensor in operands):
         return
+    # What is computed from constants alone has one value, which is not known here.
+    if not all(one.constant or _is_decided(one, call.wiring) for one in operands - makers.keys()):
+        return
     # This imports numpy, which a file with no such constant is spared.
     from pytest_edgeconform.profiles.litert.scores import trials
 
@@ -64,6 +67,17 @@ def _makers(softmax: Call) -> dict[Tensor, Call]:
             pending += maker.computed
     order = TopologicalSorter({tensor: maker.computed for tensor, maker in found.items()})
     return {tensor: found[tensor] for tensor in order.static_order() if tensor in found}
+
+
+def _is_decided(tensor: Tensor, wiring: Wiring) -> bool:
+    """Whether an input of the graph reaches it."""
+    pending, seen = [tensor], {tensor}
+    while pending:
+        if (maker := wiring.makers.get(pending.pop())) is None:
+            return True
+        pending += set(maker.computed) - seen
+        seen.update(maker.computed)
+    return False
 
 
 def _is_followed(call: Call) -> bool:
