@@ -110,7 +110,7 @@ def test_calibration_takes_a_hundred_photos_from_all_over_its_folder(tmp_path):
     ],
 )
 def test_parameters_that_cannot_work_are_named(recipe, params, message):
-    with small.build(recipe, **params) as build, pytest.raises(UsageError, match=message):
+    with pytest.raises(UsageError, match=message), small.build(recipe, **params) as build:
         _ = build.variant.rewrites, build.variant.programs
 
 

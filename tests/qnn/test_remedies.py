@@ -38,3 +38,18 @@ def test_a_ban_on_ops_inside_the_payload(healthy):
     for model in (pte.read(of_the_recipe.path), of_the_recipe):
         with opened(model, banned_ops=("aten.erf",)) as artifact:
             yield printed(artifact.check_coverage().findings)
+
+
+@follows(rule="qnn.placement")
+def test_a_payload_whose_ops_are_not_known(healthy):
+    with opened(pte.read(healthy.files.model("net").path)) as artifact:
+        yield printed(artifact.check_rules(static=True).findings)
+        yield printed(artifact.check_rules().findings)
+
+
+@follows(rule="qnn.older-sdk")
+def test_an_sdk_that_is_older_than_the_file(healthy):
+    model = healthy.files.model("net")
+    for version in ("2.37", QNN.settings()["version"], "2.100"):
+        with closing(Artifact(model, QNN, QNN.settings({"version": version}), QNN.policy)) as one:
+            yield printed(one.check_rules(static=True).findings)

@@ -40,7 +40,8 @@ class Remedy(NamedTuple):
 def of_rules():
     """``RULES`` has one rule for each id, and some ids have several, so modules are searched."""
     found = pkgutil.walk_packages(profiles.__path__, f"{profiles.__name__}.")
-    modules = [importlib.import_module(module.name) for module in found]
+    names = [*(module.name for module in found), "pytest_edgeconform.backends.qnn.profile"]
+    modules = [importlib.import_module(name) for name in names]
     rules = _rules_in([*RULES.values(), *(list(vars(module).values()) for module in modules)])
     return {Remedy(rule.id.partition("/")[0], rule.remedy, rule.rewrite) for rule in rules}
 
