@@ -58,6 +58,33 @@ def test_a_constant_is_aligned_behind_what_the_converter_drops_or_moves(model):
     assert_exact([rewrites.align_constant_operands], model, X)
 
 
+@pytest.mark.parametrize(("biases", "lost"), [((None, B), True), ((B, B), False)])
+def test_a_normalised_output_is_lost_to_the_one_layer_without_a_bias(biases, lost):
+    def model(x):
+        hidden = f.layer_norm(dense(x), [8], SCALE, B)
+        return hidden, *(f.linear(hidden, noise(8, 8), bias) for bias in biases)
+
+    assert ("copy_merged_outputs" in planned(model, (X,), "litert-gpu")) == lost
+    if lost:
+        assert_exact([rewrites.copy_merged_outputs], model, X)
+
+
+def test_a_transpose_of_one_entry_is_the_same_output():
+    def model(x):
+        return (score := x.sum().reshape(1, 1)), score.t()
+
+    assert "separate_outputs" in planned(model, (X,), "litert-gpu")
+    assert_exact([rewrites.separate_outputs], model, X)
+
+
+def test_a_select_between_uniform_constants_is_made_at_the_size_of_its_mask():
+    def model(x):
+        return torch.where(x[..., :1] > 0, torch.zeros(x.shape), -9.0).sin()
+
+    assert {"align_selects", "expand_by_cat"} <= planned(model, (X,), "litert-gpu")
+    assert_exact([rewrites.align_selects], model, X)
+
+
 def test_a_bias_that_is_fused_across_a_transpose_is_left():
     assert not planned(lambda x: dense(x).mT + silent.COLUMN, (X,), "litert-gpu")
 

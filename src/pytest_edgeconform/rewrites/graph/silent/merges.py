@@ -166,9 +166,23 @@ def _readers(node: fx.Node) -> Iterator[fx.Node]:
             yield user
 
 
+def _only_scales(affine: fx.Node) -> bool:
+    if affine.target is operator.getitem:
+        return arguments(affine.all_input_nodes[0])["bias"] is None
+    return is_call(affine, aten.mul, aten.div)
+
+
+def _has_bias(graph: Graph, node: fx.Node) -> bool:
+    return _is_dense(graph, node) and arguments(node).get("bias") is not None
+
+
 def _is_merged_away(graph: Graph, node: fx.Node) -> bool:
     """Whether the accelerator makes one op of this one and its only reader."""
-    reader, *others = [*_readers(node)] or [node]
+    readers = [*_readers(node)]
+    if _is_affine(graph, node) and not _only_scales(node):
+        # The converter moves a shift into its only reader, or else into each that has a bias.
+        readers = [one for one in readers if len(readers) > 1 and not _has_bias(graph, one)]
+    reader, *others = readers or [node]
     if others or reader is node:
         return False
     if _is_sum(graph, node):
@@ -177,13 +191,7 @@ def _is_merged_away(graph: Graph, node: fx.Node) -> bool:
         return is_call(reader, aten.permute)
     if _is_dense(graph, node):
         return is_call(reader, *_NORMS[1:]) or _is_affine(graph, reader)
-    # The converter itself moves a shift into the bias of the layer, and keeps the output.
-    scales = is_call(node, aten.mul, aten.div) or (
-        is_call(norm := node.all_input_nodes[0], *_NORMS)
-        and node.target is operator.getitem
-        and arguments(norm)["bias"] is None
-    )
-    return scales and _is_affine(graph, node) and _is_dense(graph, reader)
+    return _is_affine(graph, node) and _is_dense(graph, reader)
 
 
 def _copy_outputs(graph: Graph) -> int:

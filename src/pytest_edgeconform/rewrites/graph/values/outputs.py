@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from pytest_edgeconform.rewrites.graph.base import GraphRewrite, Need, Phase
 from pytest_edgeconform.rewrites.graph.graph import Graph
 from pytest_edgeconform.rewrites.graph.needs import LITERT_GPU, WEBGPU
-from pytest_edgeconform.rewrites.graph.nodes import dtype_of
+from pytest_edgeconform.rewrites.graph.nodes import dtype_of, keeps_order
 from pytest_edgeconform.rewrites.graph.normal import COPIES, aten
 from pytest_edgeconform.rewrites.graph.tensors import anew, as_type
 from pytest_edgeconform.rewrites.graph.values.stand_ins import source_of
@@ -21,7 +21,7 @@ _IDLE = COPIES | {aten.reshape.default, aten.expand.default, aten.slice.Tensor}
 def _origin(node: fx.Node) -> fx.Node:
     """The node that has the same value, once a converter has dropped the ops that do nothing."""
     found = node
-    while node.target in _IDLE or source_of(node) is not node:
+    while node.target in _IDLE or keeps_order(node) or source_of(node) is not node:
         node = node.all_input_nodes[0]
         if node.meta["val"].numel() != found.meta["val"].numel():
             break
