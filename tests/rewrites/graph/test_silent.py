@@ -60,9 +60,11 @@ def test_a_constant_is_aligned_behind_what_the_converter_drops_or_moves(model):
 
 @pytest.mark.parametrize(("biases", "lost"), [((None, B), True), ((B, B), False)])
 def test_a_normalised_output_is_lost_to_the_one_layer_without_a_bias(biases, lost):
+    weight = noise(8, 8)
+
     def model(x):
         hidden = f.layer_norm(dense(x), [8], SCALE, B)
-        return hidden, *(f.linear(hidden, noise(8, 8), bias) for bias in biases)
+        return hidden, *(f.linear(hidden, weight, bias) for bias in biases)
 
     assert ("copy_merged_outputs" in planned(model, (X,), "litert-gpu")) == lost
     if lost:

@@ -21,7 +21,8 @@ def _where(mask: Tensor, *branches: Tensor) -> Any:
     shape = torch.broadcast_shapes(mask.shape, *(branch.shape for branch in branches))
     if is_fixed(*shape) and mask.numel() < shape.numel() and all(map(_is_uniform, branches)):
         # The converter would make scalars of the branches, and broadcast the mask in their place.
-        return torch.where(mask, *(branch.flatten()[0] for branch in branches)).expand(shape)
+        chosen, other = (branch.flatten()[0] for branch in branches)
+        return torch.where(mask, chosen, other).expand(shape)
 
     def fits(branch: Tensor) -> bool:
         return branch.shape == shape or (is_constant(branch) and branch.numel() == 1)
