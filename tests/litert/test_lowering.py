@@ -7,6 +7,7 @@ from pytest_edgeconform.backends.base import Job
 from pytest_edgeconform.backends.litert import CPU, lowering
 from pytest_edgeconform.checks.findings import Refused
 from pytest_edgeconform.formats import tflite
+from pytest_edgeconform.recipes.forked import Forked
 
 
 class Block(nn.Module):
@@ -102,3 +103,23 @@ def test_an_op_that_the_converter_lacks_is_named(tmp_path, inputs):
 def test_a_dynamic_dimension_is_refused_with_advice(tmp_path, inputs):
     with pytest.raises(Refused, match="fix the size of rows"):
         lower(Net(), inputs, tmp_path / "net.tflite", dynamic=True)
+
+
+class Lookup(torch.nn.Module):
+    """JAX lowers a lookup to several functions, which it verifies on a pool of threads."""
+
+    def __init__(self, rows):
+        super().__init__()
+        self.table = torch.nn.Embedding(rows, 4)
+
+    def forward(self, ids, bias):
+        found = self.table(ids)
+        return found + bias, found.sum()
+
+
+def test_a_fork_converts_after_its_parent_has(tmp_path):
+    inputs = torch.tensor([[1, 2]]), torch.ones(4)
+    lower(Lookup(5), inputs, tmp_path / "parent.tflite")
+    path = tmp_path / "fork.tflite"
+    Forked("lowering", lambda: lower(Lookup(7), inputs, path), tmp_path / "fork", 120).wait()
+    assert tflite.read(path).op_counts() == tflite.read(tmp_path / "parent.tflite").op_counts()

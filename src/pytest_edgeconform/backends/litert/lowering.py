@@ -1,6 +1,8 @@
 """Lowers an exported program with litert-torch."""
 
+import os
 import re
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -33,6 +35,20 @@ _SIGNATURE = "serving_default"
 _FX_NAME = re.compile(r';"\("(\w+)"')
 #: These become tensors, or nothing, in the file.
 _NOT_OPERATORS = re.compile(r"const|no_value|return")
+#: Kept for good, because freeing a pool would wait for threads that a fork does not have.
+_INHERITED_POOLS: list[object] = []
+
+
+def _renew_thread_pool() -> None:
+    """In a fork of a process that has converted a model, JAX would wait for that one's threads."""
+    mlir: Any = sys.modules.get("jax._src.interpreters.mlir")
+    if (pool := getattr(mlir, "global_thread_pool", None)) is not None:
+        _INHERITED_POOLS.append(pool)
+        mlir.global_thread_pool = type(pool)()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_thread_pool)
 
 
 def preload(settings: Settings) -> None:
