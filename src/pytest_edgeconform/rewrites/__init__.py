@@ -64,6 +64,7 @@ from pytest_edgeconform.rewrites.graph.silent.dynamic import (
     level_dynamic_joins,
 )
 from pytest_edgeconform.rewrites.graph.silent.extremes import extremes_by_where
+from pytest_edgeconform.rewrites.graph.silent.gelu import write_out_tanh_gelu
 from pytest_edgeconform.rewrites.graph.silent.lowering import (
     row_major_boundary,
     separate_scalar_types,
@@ -245,5 +246,6 @@ __all__ = [
     "write_out_pads",
     "write_out_pools",
     "write_out_statistics",
+    "write_out_tanh_gelu",
     "zero_stuff_conv_transpose",
 ]

@@ -87,6 +87,17 @@ def test_a_select_between_uniform_constants_is_made_at_the_size_of_its_mask():
     assert_exact([rewrites.align_selects], model, X)
 
 
+@few
+@given(st.sampled_from([0.1, 1.0, 30.0, 1e4]))
+def test_only_the_tanh_form_of_gelu_is_written_out(scale):
+    def model(x):
+        return f.gelu(x, approximate="tanh")
+
+    assert planned(model, (X,), "xnnpack") == {"write_out_tanh_gelu"}
+    assert not planned(f.gelu, (X,), "xnnpack")
+    assert_exact([rewrites.write_out_tanh_gelu], model, X * scale)
+
+
 def test_a_bias_that_is_fused_across_a_transpose_is_left():
     assert not planned(lambda x: dense(x).mT + silent.COLUMN, (X,), "litert-gpu")
 
