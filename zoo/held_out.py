@@ -12,30 +12,16 @@ from zoo_parts import (
     DECODER,
     PIXELS,
     SMALL,
+    STACKS,
     TEXT,
     VISION,
     entry,
     hf_model,
     noise,
+    prompted,
     timm_model,
     tokens,
 )
-
-STACKS = {
-    "d_model": 64,
-    "encoder_layers": 1,
-    "decoder_layers": 1,
-    "encoder_attention_heads": 4,
-    "decoder_attention_heads": 4,
-    "encoder_ffn_dim": 128,
-    "decoder_ffn_dim": 128,
-}
-
-
-def prompted(source):
-    """Add the decoder's ids to the encoder's inputs."""
-    return lambda seed: {**source(seed), "decoder_input_ids": tokens(8)(seed + 50)["input_ids"]}
-
 
 # Convolutional classifiers
 regnet = hf_model(
